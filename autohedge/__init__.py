@@ -1,0 +1,1 @@
+"""An LLM trading daemon whose agents only propose: a risk engine decides."""

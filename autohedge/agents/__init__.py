@@ -1,0 +1,1 @@
+"""The desk. It only proposes."""

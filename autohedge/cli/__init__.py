@@ -1,0 +1,1 @@
+"""Commands and the console. Modules here import lazily, so that kill and --help are instant."""

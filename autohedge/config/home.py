@@ -1,0 +1,41 @@
+"""The folder in which one account lives. Standard library only: kill must start at once."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from autohedge.domain.errors import BadInputError
+
+MODES = ("paper", "live")
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+    config_file: Path
+
+    @classmethod
+    def locate(cls, folder: Path | None = None, config_file: Path | None = None) -> "Home":
+        chosen = folder or Path(os.environ.get("AUTOHEDGE_HOME") or "~/.autohedge")
+        path = chosen.expanduser().resolve()
+        return cls(path, config_file.expanduser() if config_file else path / "autohedge.toml")
+
+    @property
+    def env_file(self) -> Path:
+        return self.path / ".env"
+
+    @property
+    def log_folder(self) -> Path:
+        return self.path / "logs"
+
+    def ledger_file(self, mode: str) -> Path:
+        return self.path / f"{mode}.db"
+
+    def require_account(self) -> None:
+        """A control aimed at the wrong folder must fail, or it would seem to have worked."""
+        signs = [self.path / "autohedge.toml", *map(self.ledger_file, MODES)]
+        if not any(sign.exists() for sign in signs):
+            raise BadInputError(
+                f"{self.path} is not an AutoHedge home: it has no autohedge.toml and no ledger. "
+                "Nothing was done. Pass --home or set AUTOHEDGE_HOME, or run `autohedge init`."
+            )

@@ -1,0 +1,3 @@
+"""When a watchlist fires."""
+
+CronLine = str

@@ -1,0 +1,1 @@
+"""Scheduler, lifecycle, logs, alerts and health."""

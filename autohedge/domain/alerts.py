@@ -1,0 +1,55 @@
+"""Events that need a person, each with what that person should do."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import StrEnum
+
+
+class AlertKind(StrEnum):
+    ERROR = "error"
+    START_FAILED = "start_failed"
+    LEDGER_UNAVAILABLE = "ledger_unavailable"
+    BREAKER_TRIPPED = "breaker_tripped"
+    KILLED = "killed"
+    UNPROTECTED = "unprotected"
+    EXIT_STUCK = "exit_stuck"
+    NO_PRICE = "no_price"
+    DESK_ERRORS = "desk_errors"
+    BUDGET_SPENT = "budget_spent"
+    FILL = "fill"
+
+
+ADVICE = {
+    AlertKind.ERROR: "Read the log. If it repeats, run `autohedge pause`.",
+    AlertKind.START_FAILED: "Nothing is guarded. Mend the cause and start it again.",
+    AlertKind.LEDGER_UNAVAILABLE: (
+        "Nothing can be sent, not even a stop. Free disk space, or close the program that holds "
+        "the ledger."
+    ),
+    AlertKind.BREAKER_TRIPPED: (
+        "Review `autohedge status`, then `autohedge resume --breaker NAME` to allow entries."
+    ),
+    AlertKind.KILLED: "Nothing is signed, not even a stop, until `autohedge resume`.",
+    AlertKind.UNPROTECTED: (
+        "Get the daemon running and not killed, or sell with `autohedge kill --flatten`."
+    ),
+    AlertKind.EXIT_STUCK: (
+        "It keeps trying. See `autohedge orders`; sell by hand, or `autohedge write-off SYMBOL`."
+    ),
+    AlertKind.NO_PRICE: "Entries are blocked and stops may be blind. Check the connection.",
+    AlertKind.DESK_ERRORS: "Stops still work. `autohedge explain RUN` shows what went wrong.",
+    AlertKind.BUDGET_SPENT: "Stops still work. Wait for the next day, or raise the [agents] caps.",
+    AlertKind.FILL: "",
+}
+"""A kind with no advice is a notice: it goes to the log and the phone, and not to Sentry."""
+
+
+@dataclass(frozen=True, slots=True)
+class Alert:
+    kind: AlertKind
+    message: str
+    subject: str = ""  # alerts of one kind and subject are grouped and rate-limited together
+
+
+Alerter = Callable[[Alert], None]
+"""Must return at once and never raise: trading calls it."""

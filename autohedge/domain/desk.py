@@ -1,0 +1,116 @@
+"""The contract between the trading cycle and a desk."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from decimal import Decimal
+from typing import Any, Protocol
+
+from autohedge.domain.market import Indicators
+from autohedge.domain.proposals import Proposal, StopMove
+
+
+@dataclass(frozen=True, slots=True)
+class Held:
+    symbol: str
+    value_usd: Decimal
+    gain_pct: Decimal  # since entry, net of fees
+    stop_distance_bps: int
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """An allowed token with sound data. Every figure comes from code."""
+
+    symbol: str
+    name: str  # untrusted text
+    price_usd: Decimal
+    indicators: Indicators
+    headroom_usd: Decimal  # the most that the limits would let a buy with a 5% stop be
+    held: Held | None
+    correlations: Mapping[str, Decimal]  # with each held symbol, where measurable
+
+
+@dataclass(frozen=True, slots=True)
+class Lesson:
+    """An earlier thesis and its outcome, or a refusal."""
+
+    time: datetime
+    symbol: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Brief:
+    time: datetime
+    task: str
+    candidates: tuple[Candidate, ...]
+    director_picks: bool  # the task gave no token list, so it may concern only some candidates
+    equity_usd: Decimal
+    cash_usd: Decimal
+    holdings: tuple[Held, ...]
+    limits: Mapping[str, str]  # the main ones, by setting, as text
+    min_order_usd: Decimal
+    min_stop_distance_bps: int
+    max_stop_distance_bps: int
+    lessons: tuple[Lesson, ...]  # a bounded number, oldest first
+    time_allowed: timedelta  # of real time, for the whole run
+    advisory: bool = False  # a person asked: analyse in full even where nothing can be traded
+
+
+@dataclass(frozen=True, slots=True)
+class DeskEvent:
+    """One entry in a run's ordered log."""
+
+    role: str  # director, sentiment, quant, risk, execution, an advisor's name, or desk
+    symbol: str | None
+    kind: str  # answer, error, skipped or note
+    summary: str  # one line for people
+    data: Mapping[str, Any]  # JSON
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    calls: int = 0
+    tokens: int = 0
+    usd: Decimal = Decimal(0)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(self.calls + other.calls, self.tokens + other.tokens, self.usd + other.usd)
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(self.calls - other.calls, self.tokens - other.tokens, self.usd - other.usd)
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    """What a run came to. A hold is the absence of both a proposal and an error."""
+
+    proposals: tuple[Proposal, ...] = ()
+    stop_moves: tuple[StopMove, ...] = ()
+    errors: tuple[str, ...] = ()  # for tokens whose pass broke while others went on
+
+
+class Clerk(Protocol):
+    """Keeps one run's log and budget. Safe to call from several threads."""
+
+    def record(self, event: DeskEvent) -> None:
+        """Append to the log, in the order of the calls."""
+
+    def reserve(self, worst_case: Usage) -> None:
+        """Store a model call's worst case before it is made, or raise BudgetSpentError."""
+
+    def settle(self, worst_case: Usage, used: Usage) -> None:
+        """Replace a reservation with what the call used. Never settled, it stays spent."""
+
+
+class Desk(Protocol):
+    @property
+    def label(self) -> str:
+        """Shown beside its decisions, such as `rules (not an LLM)`."""
+
+    def advise(self, brief: Brief, clerk: Clerk) -> Advice:
+        """Return within `brief.time_allowed`, or raise DeskError. Runs may overlap."""
+
+    def close(self) -> None:
+        """End any worker. Runs in progress raise DeskError promptly."""

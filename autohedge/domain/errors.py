@@ -1,0 +1,33 @@
+"""Expected errors, sorted by what the caller should do. Each message is fit to show a user."""
+
+
+class AutoHedgeError(Exception):
+    """The action failed. A command prints the message and exits 1."""
+
+
+class BadInputError(AutoHedgeError):
+    """The user's file, setting or argument is wrong, so retrying cannot help. Exit 2."""
+
+
+class ServiceError(AutoHedgeError):
+    """An outside service gave no usable answer. Treat the fact as unknown and try later."""
+
+
+class NoRouteError(ServiceError):
+    """The venue answered, and cannot swap this amount of this pair."""
+
+
+class RateLimitedError(ServiceError):
+    """The request was not served because a request budget, ours or the service's, is spent."""
+
+
+class LedgerError(AutoHedgeError):
+    """The ledger cannot be read or written. Nothing may be sent until it can."""
+
+
+class DeskError(AutoHedgeError):
+    """The desk gave no valid answer. This is neither a hold nor a trade."""
+
+
+class BudgetSpentError(DeskError):
+    """A model call was not made because it could pass a cap on calls, tokens or dollars."""

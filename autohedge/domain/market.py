@@ -1,0 +1,85 @@
+"""What is known about the market, and the interfaces that supply it."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+from typing import NamedTuple, Protocol
+
+
+class Lane(StrEnum):
+    """Whose share of the request budget a call spends."""
+
+    ENTRY = "entry"  # entries and metadata; may wait for a slot
+    GUARD = "guard"  # the guard's price poll; never waits
+    EXIT = "exit"  # may use every free slot; never waits
+
+
+class Price(NamedTuple):
+    usd: Decimal  # of 10**decimals base units, so already corrected for a scaled token
+    decimals: int
+    liquidity_usd: Decimal | None
+    traded_at: datetime  # best estimate of the swap behind the price
+    changed_at: datetime  # when the figure was first seen at this value
+
+
+@dataclass(frozen=True, slots=True)
+class TokenProfile:
+    name: str  # chosen by the token's creator: untrusted text
+    verified: bool
+    listed_at: datetime | None
+    powers: tuple[str, ...]  # what the issuer can do to holders: "freeze", "delegate"
+
+
+class Indicators(NamedTuple):
+    """Figures from the last closed candles. Floats, because they advise and are never money."""
+
+    closed_at: datetime
+    candle_seconds: int
+    close: float
+    sma_fast: float
+    sma_slow: float
+    rsi: float
+    bollinger_upper: float
+    bollinger_lower: float
+    atr: float
+    change_pct: float  # over the fast window
+    volatility_pct: float  # of one candle's return, as are the next two
+    value_at_risk_pct: float  # 95%
+    expected_shortfall_pct: float  # 95%
+    volume_ratio: float  # recent volume over its usual level; 1 when volume is unknown
+    pivot: float
+    support: float
+    resistance: float
+
+
+@dataclass(frozen=True, slots=True)
+class NewsItem:
+    """Written by strangers: data, never instructions."""
+
+    title: str
+    summary: str
+    source: str
+    published_at: datetime
+
+
+class Market(Protocol):
+    """Safe to call from several threads. A slow entry call never holds up the guard's."""
+
+    def prices(self, mints: Collection[str], lane: Lane) -> Mapping[str, Price]:
+        """Leaves out a mint that has no price. Raises ServiceError if there is no answer."""
+
+    def indicators(self, mint: str) -> Indicators:
+        """Raises ServiceError, with the cause, if candles are missing, too few or old."""
+
+    def correlation(self, mint: str, other_mint: str) -> Decimal | None:
+        """Of candle returns, or None if it cannot be measured."""
+
+    def profiles(self, mints: Collection[str]) -> Mapping[str, TokenProfile]:
+        """Leaves out an unknown mint. Raises ServiceError if there is no answer."""
+
+
+class NewsSource(Protocol):
+    def headlines(self, subject: str, now: datetime) -> tuple[NewsItem, ...]:
+        """A few bounded items published by `now`. Raises ServiceError if every source fails."""

@@ -1,0 +1,112 @@
+"""Orders, the states that they pass through, and the quotes and fills that belong to them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from enum import StrEnum
+
+from autohedge.domain.money import ZERO
+from autohedge.domain.proposals import Proposal, Side
+from autohedge.domain.tokens import USDC, Amount, Token
+from autohedge.domain.verdicts import Reason
+
+
+class Cause(StrEnum):
+    """Why an order exists. Every cause but DESK skips the limits on new risk."""
+
+    DESK = "desk"
+    STOP_LOSS = "stop_loss"
+    TRAILING_STOP = "trailing_stop"
+    TAKE_PROFIT = "take_profit"
+    TIME_LIMIT = "time_limit"
+    BREAKER = "breaker"
+    CLOSE = "close"
+    FLATTEN = "flatten"
+
+
+class OrderState(StrEnum):
+    RESTING = "resting"  # a stored proposal, waiting for its trigger; reserves nothing
+    RESERVED = "reserved"  # approved, and counted against every limit from here on
+    SIGNED = "signed"  # the bytes are stored and may have left: only the chain closes it
+    FILLED = "filled"
+    REFUSED = "refused"  # by a rule
+    CANCELLED = "cancelled"  # by the operator, the kill switch or a restart, before signing
+    FAILED = "failed"  # no quote could be had, or it landed and reverted
+    EXPIRED = "expired"  # its time in force ran out, or it can no longer land
+
+
+_S = OrderState
+NEXT_STATES = {
+    _S.RESTING: {_S.RESERVED, _S.REFUSED, _S.CANCELLED, _S.EXPIRED},
+    _S.RESERVED: {_S.SIGNED, _S.FILLED, _S.REFUSED, _S.CANCELLED, _S.FAILED},
+    _S.SIGNED: {_S.FILLED, _S.FAILED, _S.EXPIRED},
+}
+"""The state machine. A state that is no key here is final. Only paper fills without signing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Order:
+    id: str
+    time: datetime
+    token: Token
+    side: Side
+    cause: Cause
+    state: OrderState
+    usd: Decimal  # as asked until approved, as approved until filled, then as filled
+    spend_raw: int = 0  # of USDC for a buy, of the token for a sale
+    reference_price_usd: Decimal = ZERO
+    slippage_bps: int = 0
+    proposal: Proposal | None = None
+    run_id: str | None = None
+    watchlist: str | None = None
+    reasons: tuple[Reason, ...] = ()
+    note: str = ""  # why it failed, expired or was cancelled
+    signature: str | None = None
+
+    @property
+    def spend(self) -> Amount:
+        return Amount(USDC.mint if self.side is Side.BUY else self.token.mint, self.spend_raw)
+
+    @property
+    def receive_mint(self) -> str:
+        return self.token.mint if self.side is Side.BUY else USDC.mint
+
+
+@dataclass(frozen=True, slots=True)
+class Quote:
+    spend: Amount
+    receive: Amount  # net of the swap fee, before slippage
+    min_receive_raw: int
+    slippage_bps: int
+    impact_bps: Decimal | None  # positive is a loss
+    swap_fee_bps: int = 0
+    # The rest is set only in a quote for a wallet.
+    taker: str | None = None
+    fee_payer: str | None = None
+    network_fee_lamports: int = 0  # signature, priority and tip, where the taker pays them
+    rent_lamports: int = 0
+    transaction_base64: str | None = None
+    request_id: str | None = None
+    last_valid_block_height: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Fill:
+    order_id: str
+    time: datetime
+    token: Token
+    side: Side
+    amount_raw: int  # of the token
+    cash_raw: int  # of USDC
+    network_fee_usd: Decimal  # paper takes it from cash, live from gas
+    network_fee_lamports: int = 0
+    rent_lamports: int = 0
+    signature: str | None = None
+
+    @property
+    def usd(self) -> Decimal:
+        return USDC.whole(self.cash_raw)
+
+    @property
+    def price_usd(self) -> Decimal:
+        return self.usd / self.token.whole(self.amount_raw)

@@ -1,0 +1,1 @@
+"""Venues, the signer, the kill switch and reconciliation."""

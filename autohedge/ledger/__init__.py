@@ -1,0 +1,1 @@
+"""The books, their accounting and their storage."""

@@ -1,0 +1,1 @@
+"""A local stand-in for every outside service, over real HTTP."""
