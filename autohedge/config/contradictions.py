@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from autohedge.domain.money import percent_text
+from autohedge.domain.money import percent_text, sol_text
 from autohedge.domain.units import Size
 from autohedge.risk.limits import Limits, Policy
 
@@ -67,14 +67,19 @@ def _check_table(table: str, limits: Limits) -> None:
 
 def _check_order(table: str, limits: Limits, lower: str, upper: str) -> None:
     low, high = getattr(limits, lower), getattr(limits, upper)
-    if isinstance(low, int):
+    if isinstance(low, int):  # lamports
         contradicts = low > high
+        low, high = sol_text(low), sol_text(high)
     else:
         low, high = _size(limits, lower), _size(limits, upper)
         pairs = ((low.share, high.share), (low.usd, high.usd))
         contradicts = any(a is not None and b is not None and a > b for a, b in pairs)
     if contradicts:
-        raise ValueError(f"{table}.{lower}: {low} is above {upper}, {high}; change one of them")
+        low, high = (
+            str(value) if key in limits.model_fields_set else f"{value} by default"
+            for key, value in ((lower, low), (upper, high))
+        )
+        raise ValueError(f"{table}.{lower} ({low}) is above {upper} ({high}); change one of them")
 
 
 def _size(limits: Limits, key: str) -> Size:

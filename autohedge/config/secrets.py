@@ -8,7 +8,11 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 class Secrets(BaseSettings):
     model_config = SettingsConfigDict(
-        extra="ignore", frozen=True, env_ignore_empty=True, env_file_encoding="utf-8-sig"
+        extra="ignore",
+        frozen=True,
+        str_strip_whitespace=True,
+        env_ignore_empty=True,
+        env_file_encoding="utf-8-sig",
     )
 
     wallet_private_key: SecretStr | None = None

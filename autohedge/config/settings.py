@@ -3,19 +3,30 @@
 from collections import Counter
 from datetime import timedelta
 from decimal import Decimal
+from difflib import get_close_matches
 from functools import cached_property
+from math import ceil
 from typing import Annotated, Literal, Self
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
-from pydantic import AfterValidator, Field, HttpUrl, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    HttpUrl,
+    ValidationError,
+    model_validator,
+)
 
 from autohedge.config.agents import AgentSettings
 from autohedge.config.contradictions import check_limits
 from autohedge.config.schedule import CronLine
 from autohedge.config.tokens import TokenSettings, TokenTables, allow_tokens
-from autohedge.domain.tokens import canonical_symbol
-from autohedge.domain.units import Dollars, Duration, Section
+from autohedge.domain.tokens import SOL, USDC, canonical_symbol
+from autohedge.domain.units import Dollars, Duration, Section, duration_text
 from autohedge.risk.limits import Limits, Policy
+
+MINTS_PER_PRICE_REQUEST = 50
 
 
 def _at_least_a_second(span: timedelta) -> timedelta:
@@ -24,9 +35,31 @@ def _at_least_a_second(span: timedelta) -> timedelta:
     return span
 
 
+def _web_address(text: str) -> str:
+    try:
+        return str(HttpUrl(text))
+    except ValidationError:
+        raise ValueError("must be a URL that starts with https:// or http://") from None
+
+
+def _time_zone(name: object) -> ZoneInfo:
+    if isinstance(name, ZoneInfo):
+        return name
+    try:
+        return ZoneInfo(str(name))
+    except (KeyError, ValueError, OSError):
+        zones = {zone.rpartition("/")[2].lower(): zone for zone in sorted(available_timezones())}
+    city = str(name).rpartition("/")[2].lower()
+    likely = get_close_matches(city, zones, n=1, cutoff=0.8) if city.isascii() else []
+    # Etc/GMT+2 lies west of Greenwich, which is not what someone who types an offset means.
+    if likely and not any(char.isdigit() for char in city):
+        raise ValueError(f'{name!r} is not a time zone; did you mean "{zones[likely[0]]}"?')
+    raise ValueError(f'{name!r} is not a time zone; use a name such as "UTC" or "Europe/Berlin"')
+
+
 Interval = Annotated[Duration, AfterValidator(_at_least_a_second)]
 Symbol = Annotated[str, AfterValidator(canonical_symbol)]
-Url = Annotated[str, AfterValidator(lambda url: str(HttpUrl(url)))]
+Url = Annotated[str, AfterValidator(_web_address)]
 
 
 class Watchlist(Section):
@@ -70,7 +103,7 @@ class ServiceSettings(Section):
 
 class Settings(Section):
     mode: Literal["paper", "live"] = "paper"
-    timezone: ZoneInfo = ZoneInfo("UTC")
+    timezone: Annotated[ZoneInfo, BeforeValidator(_time_zone)] = ZoneInfo("UTC")
     paper: PaperSettings = PaperSettings()
     agents: AgentSettings = AgentSettings()
     watchlist: tuple[Watchlist, ...] = ()
@@ -94,4 +127,19 @@ class Settings(Section):
                 "watchlist.tokens: no token is allowed; name some, or add [tokens.SOL]"
             )
         check_limits(self.policy)
+        self._check_guard_fits_budget()
         return self
+
+    def _check_guard_fits_budget(self) -> None:
+        """Polling may take half of Jupiter's budget: exits and entries need the rest."""
+        mints = {USDC.mint, SOL.mint, *(token.mint for token in self.policy.tokens.values())}
+        per_round = ceil(len(mints) / MINTS_PER_PRICE_REQUEST)
+        budget = self.services.jupiter_requests_per_minute
+        needed = ceil(2 * per_round * timedelta(minutes=1) / self.guard.every)
+        if needed > budget:
+            raise ValueError(
+                f"guard.every: pricing {len(mints)} mints every {duration_text(self.guard.every)} "
+                f"takes more than half of services.jupiter_requests_per_minute ({budget}); "
+                f'set every = "{ceil(2 * per_round * 60 / budget)}s" or longer, or raise the '
+                f"budget to {needed} if your Jupiter plan allows it"
+            )

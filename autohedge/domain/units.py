@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 from datetime import timedelta
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator
+from pydantic import BaseModel, ConfigDict, PlainSerializer, PlainValidator, model_validator
 
 from autohedge.domain.money import LAMPORTS_PER_SOL, percent_text, sol_text
 
@@ -22,6 +22,15 @@ class Section(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _counts_are_not_switches(cls, table: Any) -> Any:
+        """pydantic would read `true` as 1."""
+        for key, field in cls.model_fields.items() if isinstance(table, dict) else ():
+            if field.annotation is int and isinstance(table.get(key), bool):
+                raise ValueError(f"{key} must be a whole number, not true or false")
+        return table
+
 
 def _number(pattern: str, value: object, example: str) -> Decimal:
     match = re.fullmatch(pattern, value.strip(), re.IGNORECASE) if isinstance(value, str) else None
@@ -31,23 +40,23 @@ def _number(pattern: str, value: object, example: str) -> Decimal:
 
 
 def parse_percent(value: object) -> Decimal:
-    return _number(rf"{_NUMBER} ?%", value, '"5%"') / 100
+    return _number(rf"{_NUMBER}\s?%", value, '"5%"') / 100
 
 
 def parse_dollars(value: object) -> Decimal:
-    usd = _number(rf"\$ ?{_NUMBER}", value, '"$1,500"')
+    usd = _number(rf"\$\s?{_NUMBER}", value, '"$1,500"')
     if re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", str(usd)):
         raise ValueError(f'{value!r} is ambiguous: write "${usd * 1000:,.0f}" or "${usd:.2f}"')
     return usd
 
 
 def parse_lamports(value: object) -> int:
-    return int(_number(rf"{_NUMBER} ?SOL", value, '"0.05 SOL"') * LAMPORTS_PER_SOL)
+    return int(_number(rf"{_NUMBER}\s?SOL", value, '"0.05 SOL"') * LAMPORTS_PER_SOL)
 
 
 def parse_duration(value: object) -> timedelta:
     # A capital M may mean months, so it is left to fail.
-    text = value.strip().replace("M", "?").lower() if isinstance(value, str) else ""
+    text = " ".join(value.split()).replace("M", "?").lower() if isinstance(value, str) else ""
     if not re.fullmatch(f"(?:{_DURATION_PART}){{1,4}}", text):
         raise ValueError(f'{value!r} needs a unit of s, m, h or d, in quotes, such as "15m"')
     parts = re.findall(_DURATION_PART, text)
