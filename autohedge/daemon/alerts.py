@@ -1,0 +1,90 @@
+"""Sends each alert to the log and to Sentry, once in a while for as long as its cause lasts."""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from threading import Lock
+
+from loguru import logger
+
+from autohedge.config.secrets import Secrets
+from autohedge.daemon.scrubbing import Scrubber
+from autohedge.domain.alerts import ADVICE, Alert, AlertKind
+from autohedge.domain.clock import Clock
+from autohedge.domain.errors import AutoHedgeError
+from autohedge.domain.text import printable
+
+REPEAT_AFTER = timedelta(minutes=15)
+GROUPS_MAX = 1_000
+MESSAGE_CHARS_MAX = 2_000
+
+
+@dataclass
+class _Group:
+    sent_at: datetime
+    held_back: int = 0
+
+
+class Alerts:
+    def __init__(self, secrets: Secrets, scrubber: Scrubber, clock: Clock) -> None:
+        self._scrubber = scrubber
+        self._clock = clock
+        self._lock = Lock()
+        self._groups: dict[tuple[str, ...], _Group] = {}
+        self._sentry = None
+        if secrets.sentry_dsn:
+            from autohedge.daemon.sentry import Sentry  # most accounts never need the SDK
+
+            try:
+                self._sentry = Sentry(secrets.sentry_dsn.get_secret_value(), scrubber)
+            except ValueError:
+                logger.error("SENTRY_DSN is not a valid DSN, so alerts reach only this log")
+
+    def __call__(self, alert: Alert) -> None:
+        with logger.catch(message="An alert could not be sent"):
+            self._send(alert, None)
+
+    def exception(self, error: BaseException, subject: str = "") -> None:
+        """Errors of different types are different alerts, even with one subject."""
+        with logger.catch(message="An alert could not be sent"):
+            text = str(error) if isinstance(error, AutoHedgeError) else repr(error)
+            message = f"{subject} failed: {text}" if subject else text
+            self._send(Alert(AlertKind.ERROR, message, subject), error)
+
+    def close(self) -> None:
+        """Gives waiting alerts a few seconds to leave."""
+        if self._sentry:
+            with logger.catch(message="Alerts could not be flushed"):
+                self._sentry.close()
+
+    def _send(self, alert: Alert, error: BaseException | None) -> None:
+        # Scrubbed before it is cut, which could leave half a secret unrecognised.
+        message = printable(self._scrubber(alert.message), MESSAGE_CHARS_MAX)
+        log = logger.bind(alert=alert.kind.value)
+        if not (advice := ADVICE.get(alert.kind)):
+            log.info("{}", message)
+            return
+        key = (alert.kind.value, alert.subject, *([type(error).__name__] if error else []))
+        held_back = self._admit(key)
+        if held_back is None:
+            return
+        if held_back:
+            message += f" (and {held_back} more like it)"
+        text = f"{message.rstrip('.')}. {advice}"
+        if self._sentry:
+            self._sentry.send(text, key, error)
+        unexpected = None if isinstance(error, AutoHedgeError) else error
+        log.opt(exception=unexpected).error("ALERT {}: {}", alert.kind.value, text)
+
+    def _admit(self, key: tuple[str, ...]) -> int | None:
+        """How many were held back since the last of this group, or None to hold this one too."""
+        with self._lock:
+            now = self._clock.now()
+            group = self._groups.get(key)
+            if group and timedelta(0) <= now - group.sent_at < REPEAT_AFTER:
+                group.held_back += 1
+                return None
+            self._groups.pop(key, None)
+            self._groups[key] = _Group(now)
+            if len(self._groups) > GROUPS_MAX:
+                del self._groups[next(iter(self._groups))]
+            return group.held_back if group else 0

@@ -1,0 +1,51 @@
+"""A Sentry client that sends only what it is handed: no locals, source, breadcrumbs or host."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import sentry_sdk
+from sentry_sdk.utils import event_from_exception
+
+from autohedge.daemon.scrubbing import Scrubber
+
+FLUSH_SECONDS_MAX = 3
+QUEUED_EVENTS_MAX = 100
+
+
+class Sentry:
+    def __init__(self, dsn: str, scrubber: Scrubber) -> None:
+        """Raises ValueError for a malformed DSN."""
+        self._scrubber = scrubber
+        # Not a Client of our own: stack frames obey the global client's options, and its
+        # default is to send every local variable.
+        sentry_sdk.init(
+            dsn=dsn,
+            default_integrations=False,
+            auto_enabling_integrations=False,
+            auto_session_tracking=False,
+            send_client_reports=False,
+            max_breadcrumbs=0,
+            server_name="autohedge",
+            release="autohedge",  # left unset, the SDK runs git to find one
+            transport_queue_size=QUEUED_EVENTS_MAX,
+            data_collection={"stack_frame_variables": False, "frame_context_lines": 0},
+            before_send=lambda event, _hint: self._scrub(event),
+        )
+        self._client = sentry_sdk.get_client()
+
+    def send(self, text: str, group: Sequence[str], error: BaseException | None) -> None:
+        """Queues the event for the SDK's own thread, which drops it if the queue is full."""
+        event: Any = event_from_exception(error)[0] if error else {}
+        event.update(message=text, level="error", fingerprint=list(group), tags={"kind": group[0]})
+        # Also scrubbed here, before the SDK shortens long strings.
+        self._client.capture_event(self._scrub(event))
+
+    def close(self) -> None:
+        self._client.close(timeout=FLUSH_SECONDS_MAX)
+
+    def _scrub(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._scrub(each) for key, each in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._scrub(each) for each in value]
+        return self._scrubber(value) if isinstance(value, str) else value
