@@ -1,0 +1,149 @@
+"""HTTP with a deadline and a size limit. No error holds a URL, a key or a header."""
+
+import json
+import logging
+import re
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import Future
+from contextlib import closing
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+
+import httpx
+
+from autohedge.domain.errors import RateLimitedError, ServiceError
+from autohedge.domain.text import printable
+
+DEADLINE_SECONDS = 10.0
+MAX_RESPONSE_BYTES = 2_000_000
+MAX_ERROR_CHARS = 200
+_URL = re.compile(r"\w+://\S+")
+_URL_PARTS = re.compile(r"[^/?&=:@]{8,}")  # any part of an address that is long enough to be a key
+
+Params = Mapping[str, str | int]
+
+logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL at INFO
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+class HttpService:
+    """One outside service. Safe to share between threads. It never retries."""
+
+    def __init__(
+        self,
+        name: str,
+        base_url: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        deadline_seconds: float = DEADLINE_SECONDS,
+        max_bytes: int = MAX_RESPONSE_BYTES,
+        max_redirects: int = 0,
+    ) -> None:
+        self.name = name
+        self._base_url = base_url
+        self._headers = {key: value.strip() for key, value in (headers or {}).items()}
+        self._deadline_seconds = deadline_seconds
+        self._max_bytes = max_bytes
+        self._max_redirects = max_redirects
+        self._secrets = [*filter(None, self._headers.values()), *_URL_PARTS.findall(base_url)]
+        self._client = httpx.Client(headers={"user-agent": "autohedge"})
+
+    def get_json(self, path: str = "", params: Params | None = None) -> Any:
+        return self.json(self.check(self.request("GET", path, params=params)))
+
+    def post_json(self, path: str, body: object) -> Any:
+        return self.json(self.check(self.request("POST", path, body=body)))
+
+    def request(
+        self,
+        method: str,
+        path: str = "",
+        *,
+        params: Params | None = None,
+        body: object = None,
+        deadline_seconds: float | None = None,
+    ) -> Reply:
+        """The reply, whatever its status. After a ServiceError the request may have been served."""
+        seconds = deadline_seconds or self._deadline_seconds
+        url = self._base_url.rstrip("/") + path if path else self._base_url
+        outcome: Future[Reply] = Future()
+
+        def exchange() -> None:
+            try:
+                request = self._client.build_request(
+                    method, url, params=params, json=body, headers=self._headers, timeout=seconds
+                )
+                outcome.set_result(self._exchange(request, time.monotonic() + seconds))
+            except Exception as error:
+                outcome.set_exception(error)
+
+        # httpx times each read, not the whole: a stuck lookup or trickling headers outlast it.
+        threading.Thread(target=exchange, name="http", daemon=True).start()
+        try:
+            return outcome.result(seconds)
+        except (TimeoutError, httpx.TimeoutException):
+            raise ServiceError(f"{self.name} did not answer within {seconds:g} s") from None
+        except httpx.ConnectError as error:
+            cause = self.scrub(str(error))
+            raise ServiceError(f"{self.name} cannot be reached: {cause}") from None
+        except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError, RuntimeError) as error:
+            kind = type(error).__name__  # its text can quote a header
+            raise ServiceError(f"the request to {self.name} failed ({kind})") from None
+
+    def check(self, reply: Reply) -> Reply:
+        """Raises unless the status is a success."""
+        if reply.status == httpx.codes.TOO_MANY_REQUESTS:
+            raise RateLimitedError(f"{self.name} is limiting our requests (HTTP 429)")
+        if not httpx.codes.is_success(reply.status):
+            text = self.scrub(reply.body.decode(errors="replace"))
+            detail = f": {text}" if text and not text.startswith("<") else ""
+            raise ServiceError(f"{self.name} answered HTTP {reply.status}{detail}")
+        return reply
+
+    def json(self, reply: Reply) -> Any:
+        """Numbers with a fraction are Decimals, as are NaN and Infinity."""
+        try:
+            return json.loads(reply.body, parse_float=Decimal, parse_constant=Decimal)
+        except (ValueError, ArithmeticError, RecursionError):
+            raise ServiceError(f"{self.name} sent an answer that is not JSON") from None
+
+    def scrub(self, text: str) -> str:
+        """The service's own words, fit to show, even if they echo our key."""
+        text = " ".join(word[:MAX_ERROR_CHARS] for word in self._hide(text).split()[:50])
+        return printable(_URL.sub("[url]", text), MAX_ERROR_CHARS)
+
+    def close(self) -> None:
+        self._client.close()
+
+    def _hide(self, text: str) -> str:
+        for secret in self._secrets:
+            text = text.replace(secret, "[hidden]")
+        return text
+
+    def _exchange(self, request: httpx.Request, deadline: float) -> Reply:
+        for _ in range(self._max_redirects + 1):
+            with closing(self._client.send(request, stream=True)) as response:
+                if response.next_request is None:
+                    body = self._read(response, deadline)
+                    return Reply(response.status_code, response.headers, body)
+                request = response.next_request
+        raise ServiceError(f"{self.name} redirected more than {self._max_redirects} times")
+
+    def _read(self, response: httpx.Response, deadline: float) -> bytes:
+        body = bytearray()
+        for chunk in response.iter_bytes():
+            body += chunk
+            if len(body) > self._max_bytes:
+                raise ServiceError(f"{self.name} sent more than {self._max_bytes:,} bytes")
+            if time.monotonic() > deadline:
+                raise TimeoutError
+        return bytes(body)

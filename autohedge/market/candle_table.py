@@ -1,0 +1,195 @@
+"""Finds the time, price and volume cells in the text of a candle file."""
+
+import csv
+import json
+import re
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, TextIO
+
+import numpy as np
+
+from autohedge.domain.text import printable
+
+Cells = np.ndarray[Any, np.dtypes.StringDType]
+_Row = tuple[int, list[str]]
+
+PRICES = ("open", "high", "low", "close")
+SEPARATORS = ",;\t| "
+MAX_TITLE_LINES = 30
+MAX_LINE_CHARS = 10_000
+CHUNK_ROWS = 512  # rows held as Python strings at once
+# For each column, the headings that mean it, best first, as _heading spells them.
+_HEADINGS = {
+    "time": (
+        *("opentime", "timeopen", "starttime", "opentimestamp", "start", "unix", "unixtimestamp"),
+        *("unixtime", "timestamp", "datetime", "date", "time", "epoch", "ts", "t", "day"),
+    ),
+    **{name: (name, f"{name}price", f"price{name}", name[0]) for name in PRICES},
+    "volume": ("volume", "vol", "basevolume", "v"),
+}
+_UNITS = re.compile(r"[(\[](utc|gmt|usd[tc]?|\$|[mun]?s)[)\]]|[ _](utc|usd[tc]?|[mun]?s)$")
+_CLOCK_TIME = re.compile(r"\s*\d{1,2}:\d\d(:\d\d)?\s*([ap]m)?\s*", re.IGNORECASE)
+_VALUE = re.compile(r"\W*\d")
+
+
+class RowError(Exception):
+    """What is wrong, and in which of the table's rows."""
+
+    def __init__(self, row: int, cause: str, cell: str | None = None) -> None:
+        super().__init__(cause if cell is None else f'"{printable(cell, 40)}" {cause}')
+        self.row = row
+
+
+class LayoutError(Exception):
+    """The text is no table of candles."""
+
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    columns: dict[str, Cells]  # time, the prices and, if the file has it, volume
+    lines: "array[int]"  # where each row stands in the file
+    separator: str
+
+
+def csv_table(stream: TextIO) -> Table:
+    head = [stream.readline(MAX_LINE_CHARS) for _ in range(MAX_TITLE_LINES)]
+    if any("\0" in line for line in head):
+        raise LayoutError(1, 'this is not UTF-8 text; save it as "CSV UTF-8"')
+    stream.seek(0)
+    for line in head:
+        for separator in SEPARATORS:
+            cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            if _is_header(cells) or _is_bare_candle(cells):
+                return _table(_csv_rows(stream, separator), separator)
+    raise LayoutError(1, "found no candles; the columns needed are time, open, high, low and close")
+
+
+def json_table(stream: TextIO) -> Table:
+    """A list of rows or of objects. Their positions stand in for line numbers."""
+    try:
+        items = json.load(stream, parse_float=str, parse_int=str, parse_constant=str)
+    except json.JSONDecodeError as error:
+        raise LayoutError(0, f"broken JSON: {error}") from None
+    except RecursionError:
+        raise LayoutError(0, "the JSON is nested too deeply") from None
+    if not isinstance(items, list) or not items:
+        raise LayoutError(0, "expected a JSON list of [time, open, high, low, close, volume]")
+    return _table(_json_rows(items), ",")
+
+
+def _csv_rows(stream: TextIO, separator: str) -> Iterator[_Row]:
+    reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
+    try:
+        for cells in reader:
+            if any(cells) and not cells[0].startswith("#"):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise LayoutError(reader.line_num, str(error)) from None
+
+
+def _json_rows(items: list[Any]) -> Iterator[_Row]:
+    keys = list(items[0]) if isinstance(items[0], dict) else []
+    if keys:
+        yield 1, keys
+    for position, item in enumerate(items, 1):
+        values = [item.get(key) for key in keys] if isinstance(item, dict) else item
+        if not isinstance(values, list):
+            raise LayoutError(position, "expected [time, open, high, low, close, volume]")
+        yield position, ["" if value is None else str(value) for value in values]
+
+
+def _heading(cell: str) -> str:
+    return re.sub(r"[\W_]", "", _UNITS.sub("", cell.strip().lower()))
+
+
+def _is_header(cells: list[str]) -> bool:
+    headings = set(map(_heading, cells))
+    named = sum(not headings.isdisjoint(_HEADINGS[name]) for name in PRICES)
+    return named >= 2 and not _is_bare_candle(cells)
+
+
+def _is_bare_candle(cells: list[str]) -> bool:
+    figures = [cell for cell in cells[:6] if _VALUE.match(cell) and not re.search("[;\t|]", cell)]
+    return len(cells) >= 5 and len(figures) >= min(len(cells) - 1, 5)
+
+
+def _table(rows: Iterator[_Row], separator: str) -> Table:
+    header: _Row | None = None
+    first: _Row | None = None
+    for line, cells in rows:
+        if _is_header(cells):
+            header = line, cells
+        elif _is_bare_candle(cells) or (header and any(map(_VALUE.match, cells))):
+            first = line, cells
+            break
+        elif header and _heading(cells[0]) in _HEADINGS["time"]:
+            header[1][0] = cells[0]  # yfinance names its first column two rows down
+    if first is None:
+        raise LayoutError(header[0] if header else 1, "found no candles")
+    positions = _named_positions(header, first[1]) if header else _bare_positions(first[1])
+    width = len(first[1])
+    if header and any(first[1][len(header[1]) :]):
+        raise LayoutError(first[0], f"has {width} cells, but the header has {len(header[1])}")
+    body = chain([first], rows)
+    if header:
+        body = chain([first], (row for row in rows if row[1] != header[1]))  # joined files
+    columns, lines = _collect(body, positions, max(width, max(positions.values()) + 1))
+    if "clock" in columns:
+        columns["time"] = np.strings.add(np.strings.add(columns["time"], " "), columns.pop("clock"))
+    return Table(columns, lines, separator)
+
+
+def _bare_positions(cells: list[str]) -> dict[str, int]:
+    clock = ["clock"] if _CLOCK_TIME.fullmatch(cells[1]) else []
+    return dict(zip(["time", *clock, *PRICES, "volume"], range(len(cells)), strict=False))
+
+
+def _named_positions(header: _Row, sample: list[str]) -> dict[str, int]:
+    line, headings = header[0], [_heading(cell) for cell in header[1]]
+    headings[0] = headings[0] or "day"  # pandas leaves its index unnamed
+    volumes = [heading for heading in headings if heading.startswith("volume")]
+    positions = {}
+    for name, spellings in (_HEADINGS | {"volume": (*_HEADINGS["volume"], *volumes)}).items():
+        found = next((spelling for spelling in spellings if spelling in headings), None)
+        if found is None and name != "volume":
+            shown = printable(", ".join(header[1]), 120)
+            raise LayoutError(line, f'no "{name}" column among: {shown}')
+        if found is not None:
+            if headings.count(found) > 1:
+                raise LayoutError(line, f'ambiguous: several columns are named "{found}"; keep one')
+            positions[name] = headings.index(found)
+    for position, cell in enumerate(sample):
+        if headings[positions["time"]] in ("date", "day") and _CLOCK_TIME.fullmatch(cell):
+            positions.setdefault("clock", position)
+    return positions
+
+
+def _collect(
+    rows: Iterable[_Row], positions: dict[str, int], width: int
+) -> tuple[dict[str, Cells], "array[int]"]:
+    parts: dict[str, list[Cells]] = {name: [] for name in positions}
+    lines = array("q")
+    while chunk := list(islice(rows, CHUNK_ROWS)):
+        chunk = [row for row in chunk if len(row[1]) == width or _fit(row, width)]
+        lines.extend([line for line, _ in chunk])
+        for name, position in positions.items():
+            column = [cells[position] for _, cells in chunk]
+            parts[name].append(np.array(column, dtype=np.dtypes.StringDType()))
+    return {name: np.concatenate(parts.pop(name)) for name in positions}, lines
+
+
+def _fit(row: _Row, width: int) -> bool:
+    """Whether a row of unusual width holds a candle. Raises if its cells may have shifted."""
+    line, cells = row
+    if not "".join(cells).strip():
+        return False
+    if len(cells) < width or "".join(cells[width:]).strip():
+        raise LayoutError(line, f"has {len(cells)} cells, where {width} were expected")
+    return True

@@ -1,0 +1,151 @@
+"""Indicators from closed candles. Live trading and backtests share this one implementation.
+
+Every figure depends only on the last WINDOW candles, and every sum is taken in a fixed order, so a
+row is the same to the last bit however much history came before it.
+"""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from autohedge.domain.errors import ServiceError
+from autohedge.domain.market import Indicators
+from autohedge.market.candles import Candles, Floats
+
+WINDOW = 60
+FAST = 20
+SLOW = 50
+RSI_PERIOD = ATR_PERIOD = 14
+RECENT_VOLUME = 5
+TAIL_RETURNS = 3  # the worst 5% of a window's returns
+BLOCK_ROWS = 8_192  # bounds the temporary arrays
+CORRELATION_CANDLES = 120
+MIN_SHARED_RETURNS = 30
+_FIGURES = Indicators._fields[2:]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class IndicatorTable:
+    candles: Candles
+    figures: Floats  # one row for each candle that ends a full window
+
+    def __len__(self) -> int:
+        return len(self.candles)
+
+    def row(self, index: int) -> Indicators | None:
+        """As known once candle `index` has closed, or None if it ends no full window."""
+        if index < WINDOW - 1:
+            return None
+        seconds = self.candles.interval_seconds
+        closed_at = datetime.fromtimestamp(self.candles.start.item(index) + seconds, UTC)
+        return Indicators(closed_at, seconds, *self.figures[index - WINDOW + 1].tolist())
+
+
+def indicator_table(candles: Candles) -> IndicatorTable:
+    figures = np.empty((max(len(candles) - WINDOW + 1, 0), len(_FIGURES)))
+    for first in range(0, len(figures), BLOCK_ROWS):
+        block = candles[first : first + BLOCK_ROWS + WINDOW - 1]
+        columns = _trend(block) | _ranges(block) | _risk(block) | _activity(block)
+        for position, name in enumerate(_FIGURES):
+            figures[first : first + BLOCK_ROWS, position] = columns[name]
+    return IndicatorTable(candles, figures)
+
+
+def latest_indicators(candles: Candles) -> Indicators:
+    """Raises ServiceError if there are too few candles."""
+    latest = indicator_table(candles[-WINDOW:]).row(min(len(candles), WINDOW) - 1)
+    if latest is None:
+        raise ServiceError(f"too few candles: {len(candles)} have closed, and {WINDOW} are needed")
+    return latest
+
+
+def correlation(candles: Candles, other: Candles) -> Decimal | None:
+    """Of the returns between shared recent candles. None if they are too few, or one is flat."""
+    if candles.interval_seconds != other.interval_seconds:
+        return None
+    candles, other = candles[-CORRELATION_CANDLES:], other[-CORRELATION_CANDLES:]
+    _, ours, theirs = np.intersect1d(
+        candles.start, other.start, assume_unique=True, return_indices=True
+    )
+    if len(ours) <= MIN_SHARED_RETURNS:
+        return None
+    x, y = _returns(candles.close[ours]), _returns(other.close[theirs])
+    x, y = x - x.mean(), y - y.mean()
+    spread = np.sqrt((x @ x) * (y @ y))
+    return Decimal(f"{x @ y / spread:z.4f}") if spread > 0 else None
+
+
+def _returns(close: Floats) -> Floats:
+    return close[1:] / close[:-1] - 1
+
+
+def _lags(series: Floats, length: int, block: Candles) -> Floats:
+    """A view of the last `length` values at each full window: a column a window, oldest first."""
+    return sliding_window_view(series, len(block) - WINDOW + 1)[-length:]
+
+
+def _mean(lags: Floats) -> Floats:
+    # Not numpy's mean, whose order of addition depends on the array's shape. Summing
+    # differences makes the mean of a flat price exactly that price.
+    total = np.zeros(lags.shape[1])
+    for values in lags[1:]:
+        total += values - lags[0]
+    mean: Floats = lags[0] + total / len(lags)
+    return mean
+
+
+def _deviation(lags: Floats) -> Floats:
+    return np.sqrt(np.maximum(_mean(np.square(lags - _mean(lags))), 0))
+
+
+def _ratio(part: Floats, whole: Floats, otherwise: float) -> Floats:
+    ratio: Floats = np.divide(part, whole, out=np.full(len(part), otherwise), where=whole > 0)
+    return ratio
+
+
+def _trend(block: Candles) -> dict[str, Floats]:
+    closes = _lags(block.close, SLOW, block)
+    sma_fast, band = _mean(closes[-FAST:]), 2 * _deviation(closes[-FAST:])
+    moves = _lags(np.diff(block.close), RSI_PERIOD, block)
+    gain, loss = _mean(np.maximum(moves, 0)), _mean(np.maximum(-moves, 0))
+    return {
+        "close": closes[-1],
+        "sma_fast": sma_fast,
+        "sma_slow": _mean(closes),
+        "rsi": 100 * _ratio(gain, gain + loss, otherwise=0.5),
+        "bollinger_upper": sma_fast + band,
+        "bollinger_lower": sma_fast - band,
+        "change_pct": 100 * (closes[-1] / closes[-1 - FAST] - 1),
+    }
+
+
+def _ranges(block: Candles) -> dict[str, Floats]:
+    before = block.close[:-1]
+    true_range = np.maximum(block.high[1:], before) - np.minimum(block.low[1:], before)
+    high = _lags(block.high, FAST, block).max(axis=0)
+    low = _lags(block.low, FAST, block).min(axis=0)
+    return {
+        "atr": _mean(_lags(true_range, ATR_PERIOD, block)),
+        "pivot": (high + low + block.close[WINDOW - 1 :]) / 3,
+        "support": low,
+        "resistance": high,
+    }
+
+
+def _risk(block: Candles) -> dict[str, Floats]:
+    """Historical, with a loss as a positive figure."""
+    returns = _lags(100 * _returns(block.close), WINDOW - 1, block)
+    losses = np.maximum(0 - np.sort(returns.T)[:, :TAIL_RETURNS].T, 0)
+    return {
+        "volatility_pct": _deviation(returns),
+        "value_at_risk_pct": losses[-1],
+        "expected_shortfall_pct": _mean(losses),
+    }
+
+
+def _activity(block: Candles) -> dict[str, Floats]:
+    volumes = _lags(block.volume, SLOW, block)
+    return {"volume_ratio": _ratio(_mean(volumes[-RECENT_VOLUME:]), _mean(volumes), otherwise=1.0)}
