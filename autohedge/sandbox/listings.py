@@ -1,0 +1,62 @@
+"""The tokens that the sandbox knows, and what their issuers can do."""
+
+from dataclasses import dataclass
+from hashlib import sha256
+
+from solders.pubkey import Pubkey
+
+from autohedge.domain.tokens import WELL_KNOWN, Token
+
+TOKEN_PROGRAM = Pubkey.from_string("TokenkegQfeZyiNwAJbNbGKPFXCWuBvf9Ss623VQ5DA")
+TOKEN_2022_PROGRAM = Pubkey.from_string("TokenzQdBNbLqP5VEhdkAS6EPFLC1PHnBqCXEpPxuEb")
+STABLECOINS = frozenset({"USDC", "USDT"})
+_XSTOCKS = frozenset({"NVDAx", "AAPLx", "TSLAx", "SPYx"})
+
+# As on mainnet, a scaled mint goes on showing its old multiplier beside the one in force.
+STALE_MULTIPLIER = 1.004
+MULTIPLIER = 1.025
+MULTIPLIER_SINCE = 1_750_000_000
+
+
+def made_up_address(name: str) -> Pubkey:
+    return Pubkey(sha256(f"autohedge sandbox {name}".encode()).digest())
+
+
+ISSUER = made_up_address("issuer")
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    token: Token
+    is_stock: bool  # scaled, pausable, and under a permanent delegate
+    transfer_fee_bps: int
+
+    @classmethod
+    def of(cls, symbol: str) -> "Listing":
+        token = WELL_KNOWN.get(symbol) or Token(symbol, str(made_up_address(f"mint {symbol}")), 8)
+        return cls(token, symbol in _XSTOCKS, 50 if symbol == "TAXED" else 0)
+
+    @property
+    def symbol(self) -> str:
+        return self.token.symbol
+
+    @property
+    def address(self) -> Pubkey:
+        return Pubkey.from_string(self.token.mint)
+
+    @property
+    def pool(self) -> str:
+        return str(made_up_address(f"pool {self.symbol}"))
+
+    @property
+    def program(self) -> Pubkey:
+        return TOKEN_2022_PROGRAM if self.is_stock or self.transfer_fee_bps else TOKEN_PROGRAM
+
+    @property
+    def has_authorities(self) -> bool:
+        """Whether the issuer can still mint and freeze."""
+        return self.is_stock or self.symbol in STABLECOINS
+
+    @property
+    def multiplier(self) -> float:
+        return MULTIPLIER if self.is_stock else 1.0
