@@ -45,7 +45,7 @@ class Jupiter:
 
     def prices(self, mints: Collection[str], lane: Lane) -> dict[str, ListedPrice]:
         """Leaves out a mint whose price is missing or unusable."""
-        prices = {}
+        prices: dict[str, ListedPrice] = {}
         for batch in _batches(mints, PRICE_BATCH):
             body = self._get_json("/price/v3", {"ids": ",".join(batch)}, lane)
             if not isinstance(body, dict):
@@ -55,7 +55,7 @@ class Jupiter:
 
     def tokens(self, mints: Collection[str]) -> dict[str, TokenProfile]:
         """Leaves out an unknown mint."""
-        profiles = {}
+        profiles: dict[str, TokenProfile] = {}
         for batch in _batches(mints, TOKEN_BATCH):
             params: Params = {"query": ",".join(batch), "limit": TOKEN_BATCH}
             body = self._get_json("/tokens/v2/search", params, Lane.ENTRY)

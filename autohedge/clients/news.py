@@ -36,7 +36,7 @@ class Feed:
         body = self._http.check(self._http.request("GET")).body
         try:
             document = convert_to_utf8({}, body, {})
-            if b"<!ENTITY" in document:
+            if b"<!ENTITY" in document.replace(b"\0", b""):
                 raise ServiceError(f"{self._http.name} declares XML entities, which are refused")
             # A stream, because feedparser takes bare bytes for a file name.
             feed = feedparser.parse(
@@ -115,11 +115,11 @@ def _item(title: object, summary: object, source: str, time: datetime | None) ->
 
 
 def _entry_time(entry: Any) -> datetime | None:
-    parsed = dict(entry).get("published_parsed") or dict(entry).get("updated_parsed")
+    parsed: Any = dict(entry).get("published_parsed") or dict(entry).get("updated_parsed")
     try:
-        year, month, day, hour, minute, second = parsed[:6] if parsed else ()
+        year, month, day, hour, minute, second = parsed[:6]
         return datetime(year, month, day, hour, minute, second, tzinfo=UTC)
-    except ValueError:
+    except (TypeError, ValueError):
         return None
 
 

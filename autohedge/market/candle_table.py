@@ -7,13 +7,14 @@ from array import array
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
+from operator import itemgetter
 from typing import Any, TextIO
 
 import numpy as np
 
 from autohedge.domain.text import printable
 
-Cells = np.ndarray[Any, np.dtypes.StringDType]
+Cells = np.ndarray[Any, Any]  # of strings
 _Row = tuple[int, list[str]]
 
 PRICES = ("open", "high", "low", "close")
@@ -27,10 +28,10 @@ _HEADINGS = {
         *("opentime", "timeopen", "starttime", "opentimestamp", "start", "unix", "unixtimestamp"),
         *("unixtime", "timestamp", "datetime", "date", "time", "epoch", "ts", "t", "day"),
     ),
-    **{name: (name, f"{name}price", f"price{name}", name[0]) for name in PRICES},
+    **{name: (name, f"{name}price", f"price{name}", f"{name}usd", name[0]) for name in PRICES},
     "volume": ("volume", "vol", "basevolume", "v"),
 }
-_UNITS = re.compile(r"[(\[](utc|gmt|usd[tc]?|\$|[mun]?s)[)\]]|[ _](utc|usd[tc]?|[mun]?s)$")
+_UNITS = re.compile(r"[(\[](utc|gmt|usd[tc]?|\$|[mun]?s)[)\]]|[ _](utc|[mun]?s)$")
 _CLOCK_TIME = re.compile(r"\s*\d{1,2}:\d\d(:\d\d)?\s*([ap]m)?\s*", re.IGNORECASE)
 _VALUE = re.compile(r"\W*\d")
 
@@ -88,7 +89,7 @@ def _csv_rows(stream: TextIO, separator: str) -> Iterator[_Row]:
     reader = csv.reader(stream, delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
-            if any(cells) and not cells[0].startswith("#"):
+            if any(cells) and not cells[0].startswith(("#", "```")):
                 yield reader.line_num, cells
     except csv.Error as error:
         raise LayoutError(reader.line_num, str(error)) from None
@@ -178,9 +179,10 @@ def _collect(
     lines = array("q")
     while chunk := list(islice(rows, CHUNK_ROWS)):
         chunk = [row for row in chunk if len(row[1]) == width or _fit(row, width)]
-        lines.extend([line for line, _ in chunk])
+        lines.extend(map(itemgetter(0), chunk))
+        records = list(map(itemgetter(1), chunk))
         for name, position in positions.items():
-            column = [cells[position] for _, cells in chunk]
+            column = list(map(itemgetter(position), records))
             parts[name].append(np.array(column, dtype=np.dtypes.StringDType()))
     return {name: np.concatenate(parts.pop(name)) for name in positions}, lines
 

@@ -1,13 +1,14 @@
 """Reads the times of a candle file. A time with no zone is UTC."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import numpy as np
 from dateutil import parser
 
 from autohedge.market.candle_table import Cells, RowError
-from autohedge.market.candles import Integers
+from autohedge.market.candles import Floats, Integers
 
 # Narrower than a factor of 1,000, so that an epoch time fits in only one unit.
 EARLIEST = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
@@ -17,13 +18,38 @@ _EPOCH = re.compile(r"(\d{9,19})([.,]\d*)?")
 _ROUNDED = re.compile(r"\d[.,]?\d*[eE]\+?\d+")
 _NUMBER = re.compile(r"-?(\d{1,7}|\d{9,})([.,]\d*)?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)(?!\d)")
+_YEAR_FIRST = re.compile(r"\d{4}[-/.](\d\d)")
 _ZONE_BEFORE_OFFSET = re.compile(r"(UTC|GMT)\s*(?=[-+]\d)")
 _DEFAULTS = (datetime(1904, 1, 1, tzinfo=UTC), datetime(1908, 3, 3, tzinfo=UTC))
 _ADVICE = "write times like 2024-01-31 13:00"
 
 
 def read_times(cells: Cells) -> Integers:
-    texts = np.strings.strip(cells).tolist()
+    cells = np.strings.strip(cells)
+    seconds = _uniform_seconds(cells)
+    if seconds is None:
+        seconds = _seconds_row_by_row(cells.tolist())
+    for row in np.flatnonzero((seconds < EARLIEST) | (seconds >= LATEST))[:1].tolist():
+        raise RowError(row, "is not a time between 1980 and 2100", cells[row])
+    return seconds.round().astype(np.int64)
+
+
+def _uniform_seconds(cells: Cells) -> Floats | None:
+    """Reads the two commonest forms in bulk: ISO UTC to the second, and whole epoch times."""
+    bare = np.strings.rstrip(cells, "Z")
+    lengths = np.strings.str_len(bare)
+    with suppress(ValueError):
+        if np.strings.isdigit(cells).all() and lengths.min() >= 9 and lengths.max() <= 19:
+            counts = cells.astype(np.float64)
+            while (too_fine := counts >= LATEST).any():
+                counts[too_fine] /= 1_000
+            return counts
+        if (lengths == 19).all() and (np.strings.rfind(bare, ":") == 16).all():
+            return bare.astype("S19").astype("datetime64[s]").astype(np.float64)
+    return None
+
+
+def _seconds_row_by_row(texts: list[str]) -> Floats:
     day_first = _is_day_first(texts) if _year_last(texts[0]) else None
     seconds = np.empty(len(texts))
     for row, text in enumerate(texts):
@@ -31,9 +57,7 @@ def read_times(cells: Cells) -> Integers:
             seconds[row] = _unix_seconds(text, day_first)
         except ValueError as error:
             raise RowError(row, f"{error}; {_ADVICE}", text) from None
-    for row in np.flatnonzero((seconds < EARLIEST) | (seconds >= LATEST))[:1].tolist():
-        raise RowError(row, "is not a time between 1980 and 2100", texts[row])
-    return seconds.round().astype(np.int64)
+    return seconds
 
 
 def _year_last(text: str) -> re.Match[str] | None:
@@ -72,16 +96,18 @@ def _written_time(text: str, day_first: bool | None) -> datetime:
         raise ValueError("was rounded by a spreadsheet, so the time is lost")
     if len(text) > MAX_TIME_CHARS or _NUMBER.fullmatch(text):
         raise ValueError("is neither a date nor an epoch time")
+    if (date := _YEAR_FIRST.match(text)) and int(date[1]) > 12:
+        raise ValueError("has no month after its year")  # dateutil would swap day and month
     if date := _year_last(text):
         if day_first is None:
             raise ValueError("is ambiguous: nothing shows the order of day, month and year")
-        day, month = (date[1], date[3]) if day_first else (date[3], date[1])
+        day_of_month, month = (date[1], date[3]) if day_first else (date[3], date[1])
         if int(month) > 12:
             raise ValueError("has its day and month in another order than other rows")
-        text = text.replace(date[0], f"{month}/{day}/{date[4]}")
+        text = text.replace(date[0], f"{month}/{day_of_month}/{date[4]}")
     text = _ZONE_BEFORE_OFFSET.sub("", text)  # dateutil would read UTC+8 as eight hours behind
     try:
-        time, again = (parser.parse(text, default, tzinfos=_offset) for default in _DEFAULTS)
+        time, again = (parser.parse(text, default=day, tzinfos=_offset) for day in _DEFAULTS)
     except (parser.ParserError, OverflowError):
         raise ValueError("is not a date or time") from None
     if time != again:

@@ -9,7 +9,7 @@ from autohedge.domain.clock import Clock
 from autohedge.domain.market import Lane, Price
 from autohedge.domain.tokens import SOL
 
-SLOT_TIME = timedelta(seconds=0.4)  # slots can be quicker, so an age errs on the old side
+SLOT_TIME = timedelta(seconds=0.25)  # slots run a little quicker, so an age errs on the old side
 MAX_LAG_SLOTS = 10**8
 REANCHOR_AFTER = timedelta(minutes=5)
 

@@ -1,0 +1,125 @@
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from autohedge.config.secrets import Secrets
+from autohedge.config.settings import Settings
+from autohedge.domain.clock import ManualClock
+from autohedge.domain.errors import ServiceError
+from autohedge.domain.market import Lane
+from autohedge.domain.tokens import SOL
+from autohedge.market.wiring import build_jupiter, build_market
+from tests.support.http import Response
+
+START = datetime(2025, 8, 30, 16, 30, tzinfo=UTC)
+POOLS, OHLCV = "/networks/solana/tokens/M/pools", "/networks/solana/pools/deep/ohlcv/hour"
+
+
+@pytest.fixture
+def clock():
+    return ManualClock(START)
+
+
+@pytest.fixture
+def market(server, clock):
+    pools = [
+        {"attributes": {"address": name, "reserve_in_usd": reserve, "volume_usd": {"h24": volume}}}
+        for name, reserve, volume in (("idle", "9e9", "0"), ("deep", "900", "900"), ("x", "5", "9"))
+    ]
+    server.on(POOLS, {"data": pools})
+    settings = Settings(services={"jupiter_url": server.url, "candles_url": server.url})
+    return build_market(settings, build_jupiter(settings, Secrets()), clock)
+
+
+def listing(sol_slot, slot, usd=2):
+    return {
+        SOL.mint: {"usdPrice": 100, "decimals": 9, "blockId": sol_slot},
+        "M": {"usdPrice": usd, "decimals": 6, "blockId": slot},
+    }
+
+
+def hourly(count=100):
+    newest = int(START.timestamp()) - 1_800
+    rows = [[newest - 3_600 * n, 5, 9, 1, 2 + n % 3, 10] for n in range(count)]
+    return {"data": {"attributes": {"ohlcv_list": [*rows, rows[1], None, [1, 0, 0, 0, 0, 0]]}}}
+
+
+def test_price_ages_by_its_lag_and_while_the_feed_is_frozen(server, market, clock):
+    server.on("/price/v3", listing(1_000, 600), listing(1_000, 600), listing(1_240, 1_240, 3))
+    first = market.prices(["M"], Lane.GUARD)["M"]
+    assert (first.traded_at, first.changed_at) == (START - timedelta(seconds=100), START)
+    clock.time += timedelta(minutes=1)
+    assert market.prices(["M"], Lane.GUARD) == {"M": first}
+    assert market.prices(["M"], Lane.GUARD)["M"][-2:] == (clock.time, clock.time)
+
+
+def test_one_wild_slot_does_not_age_prices_for_good(server, market, clock):
+    server.on("/price/v3", listing(10**18, 5), listing(10, 10), listing(20, 20))
+    for _ in range(3):
+        clock.time += timedelta(minutes=3)
+        price = market.prices(["M"], Lane.GUARD)["M"]
+    assert price.traded_at == clock.time
+
+
+def test_entry_reuses_the_guards_poll_for_ten_seconds(server, market, clock):
+    server.on("/price/v3", listing(1, 1), {})
+    polled = market.prices(["M", "unpriced"], Lane.GUARD)
+    clock.time += timedelta(seconds=9)
+    assert market.prices(["M", "unpriced"], Lane.ENTRY) == polled != {}
+    clock.time += timedelta(seconds=1)
+    assert market.prices(["M"], Lane.ENTRY) == {}
+
+
+def test_guard_is_served_while_an_entry_request_hangs(server, market):
+    entered, release = threading.Event(), threading.Event()
+    server.on("/price/v3", lambda _: (entered.set(), release.wait(30), {})[2], listing(1, 1))
+    with ThreadPoolExecutor() as pool:
+        entry = pool.submit(market.prices, ["M"], Lane.ENTRY)
+        assert entered.wait(30)
+        assert "M" in market.prices(["M"], Lane.GUARD)
+        assert not entry.done()
+        release.set()
+
+
+def test_profiles_are_kept_for_an_hour(server, market, clock):
+    server.on("/tokens/v2/search", [{"id": "M", "freezeAuthority": "x"}, 7], [])
+    assert market.profiles(["M"])["M"].powers == ("freeze",)
+    clock.time += timedelta(minutes=59)
+    assert not market.profiles(["M"])["M"].verified
+    clock.time += timedelta(minutes=1)
+    assert market.profiles(["M"]) == {}
+
+
+def test_candles_are_closed_ones_and_fetched_once_an_interval(server, market, clock):
+    server.on(OHLCV, hourly())
+    assert market.indicators("M").close == 3
+    clock.time += timedelta(minutes=29)
+    assert market.correlation("M", "M") == 1
+    clock.time += timedelta(minutes=1)
+    assert market.indicators("M").close == 2
+    assert [request.path for request in server.requests] == [POOLS, OHLCV, OHLCV]
+    assert server.requests[-1].query["token"] == "M"
+
+
+@pytest.mark.parametrize(
+    ("answer", "hours_later", "cause"),
+    [(hourly(30), 0, "too few"), (hourly(), 4, "old candles"), (Response(status=503), 0, "503")],
+)
+def test_unusable_candles_are_refused_with_the_cause(
+    server, market, clock, answer, hours_later, cause
+):
+    server.on(OHLCV, answer)
+    clock.time += timedelta(hours=hours_later)
+    with pytest.raises(ServiceError, match=cause):
+        market.indicators("M")
+    assert market.correlation("M", "M") is None
+    assert len(server.requests_to(OHLCV)) == 1
+
+
+def test_recorded_pools_and_candles_give_indicators(server, market, recorded):
+    server.on(POOLS, (recorded / "geckoterminal_token_pools_eth.json").read_bytes())
+    path = OHLCV.replace("deep", "0x88e6a0c2ddd26feeb64f039a2c41296fcb3f5640")
+    server.on(path, (recorded / "geckoterminal_ohlcv_hour.json").read_bytes())
+    assert market.indicators("M").close == 2.238038001881942e-05
