@@ -22,6 +22,8 @@ _NUMBER = {
 def read_numbers(table: Table) -> dict[str, Floats]:
     """Every column but the time. An empty cell is NaN."""
     columns = {name: cells for name, cells in table.columns.items() if name != "time"}
+    if columns["close"].dtype == np.float64:
+        return columns
     mark = _decimal_mark(list(columns.values()), table.separator)
     return {name: _read_column(name, cells, mark) for name, cells in columns.items()}
 

@@ -4,7 +4,7 @@ import csv
 import json
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from operator import itemgetter
@@ -14,13 +14,14 @@ import numpy as np
 
 from autohedge.domain.text import printable
 
-Cells = np.ndarray[Any, Any]  # of strings
+Cells = np.ndarray[Any, Any]  # of strings, or of floats where the file is plain
 _Row = tuple[int, list[str]]
 
 PRICES = ("open", "high", "low", "close")
 SEPARATORS = ",;\t| "
 MAX_TITLE_LINES = 30
 MAX_LINE_CHARS = 10_000
+PLAIN_TIME_CHARS = 32
 CHUNK_ROWS = 512  # rows held as Python strings at once
 # For each column, the headings that mean it, best first, as _heading spells them.
 _HEADINGS = {
@@ -55,7 +56,7 @@ class LayoutError(Exception):
 @dataclass(frozen=True, slots=True)
 class Table:
     columns: dict[str, Cells]  # time, the prices and, if the file has it, volume
-    lines: "array[int]"  # where each row stands in the file
+    lines: Sequence[int]  # where each row stands in the file
     separator: str
 
 
@@ -68,7 +69,9 @@ def csv_table(stream: TextIO) -> Table:
         for separator in SEPARATORS:
             cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
             if _is_header(cells) or _is_bare_candle(cells):
-                return _table(_csv_rows(stream, separator), separator)
+                plain = _plain_table(stream) if separator == "," else None
+                stream.seek(0)
+                return plain or _table(_csv_rows(stream, separator), separator)
     raise LayoutError(1, "found no candles; the columns needed are time, open, high, low and close")
 
 
@@ -121,7 +124,8 @@ def _is_bare_candle(cells: list[str]) -> bool:
     return len(cells) >= 5 and len(figures) >= min(len(cells) - 1, 5)
 
 
-def _table(rows: Iterator[_Row], separator: str) -> Table:
+def _layout(rows: Iterator[_Row]) -> tuple[_Row | None, _Row, dict[str, int]]:
+    """Reads up to the first candle. Gives the header, that row and each column's position."""
     header: _Row | None = None
     first: _Row | None = None
     for line, cells in rows:
@@ -138,6 +142,39 @@ def _table(rows: Iterator[_Row], separator: str) -> Table:
     width = len(first[1])
     if header and any(first[1][len(header[1]) :]):
         raise LayoutError(first[0], f"has {width} cells, but the header has {len(header[1])}")
+    return header, first, positions
+
+
+def _plain_table(stream: TextIO) -> Table | None:
+    """Lets numpy read a file in which every line is a candle of plain numbers: twice as fast."""
+    _, (first_line, cells), positions = _layout(_csv_rows(stream, ","))
+    if "clock" in positions or max(positions.values()) >= len(cells):
+        return None
+    kinds = dict.fromkeys(positions.values(), "f8") | {positions["time"]: f"S{PLAIN_TIME_CHARS}"}
+    record = [(str(position), kinds.get(position, "S1")) for position in range(len(cells))]
+    stream.seek(0)
+    lines = range(first_line, sum(1 for _ in stream) + 1)
+    stream.seek(0)
+    try:
+        rows = np.loadtxt(stream, record, None, ",", skiprows=first_line - 1, ndmin=1)
+    except ValueError:
+        return None
+    columns = {name: rows[str(position)] for name, position in positions.items()}
+    if len(rows) != len(lines) or not _are_plain(columns["time"]):
+        return None
+    return Table(columns | {"time": columns["time"].astype(np.dtypes.StringDType())}, lines, ",")
+
+
+def _are_plain(times: Cells) -> bool:
+    """Not cut short, and neither quoted nor commented out."""
+    text = times.tobytes()
+    whole = int(np.strings.str_len(times).max()) < PLAIN_TIME_CHARS
+    return whole and text.isascii() and b'"' not in text and b"#" not in text
+
+
+def _table(rows: Iterator[_Row], separator: str) -> Table:
+    header, first, positions = _layout(rows)
+    width = len(first[1])
     body = chain([first], rows)
     if header:
         body = chain([first], (row for row in rows if row[1] != header[1]))  # joined files
