@@ -2,7 +2,7 @@
 
 from decimal import Decimal
 
-from autohedge.domain.desk import Advice, Brief, Candidate, Clerk, DeskEvent
+from autohedge.domain.desk import Advice, Brief, Candidate, Clerk, DeskEvent, Held
 from autohedge.domain.market import Indicators
 from autohedge.domain.money import dollars_text, floor_cents
 from autohedge.domain.proposals import Proposal, Side, StopMove
@@ -45,14 +45,18 @@ class RulesDesk:
         """There is no worker to end."""
 
 
+def sell_all_usd(held: Held) -> Decimal:
+    """Twice the value, so that a rise before the order is placed leaves no remainder."""
+    return held.value_usd * 2
+
+
 def _decide(candidate: Candidate, brief: Brief) -> Proposal | StopMove | str:
     """What to do, or the reason for doing nothing."""
     figures, held = candidate.indicators, candidate.held
     if held is not None:
         if figures.sma_fast < figures.sma_slow:
             thesis = "the fast average fell below the slow one"
-            # Twice the value, so that a rise before the order is placed leaves no remainder.
-            usd = held.value_usd * 2
+            usd = sell_all_usd(held)
             return Proposal(candidate.symbol, Side.SELL, usd, candidate.price_usd, thesis=thesis)
         stop_bps = _stop_distance_bps(figures, brief)
         if held.stop_distance_bps - stop_bps >= STOP_STEP_BPS:

@@ -1,5 +1,8 @@
 """Builds the desk that the settings ask for."""
 
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
 from autohedge.agents.rules import RulesDesk
 from autohedge.config.agents import RULES_MODEL, AgentSettings
 from autohedge.config.secrets import Secrets
@@ -7,8 +10,30 @@ from autohedge.domain.desk import Desk
 from autohedge.domain.errors import BadInputError
 from autohedge.domain.market import NewsSource
 
+if TYPE_CHECKING:
+    from autohedge.agents.review import Tool
+
 
 def build_desk(settings: AgentSettings, secrets: Secrets, news: NewsSource | None) -> Desk:
+    """Starts nothing until the first run. Raises BadInputError for a missing key or tool."""
     if settings.model == RULES_MODEL:
         return RulesDesk()
-    raise BadInputError('agents.model: only "rules" is available')
+    # Imported here, so that the rules desk does not pay for building the answer schemas.
+    from autohedge.agents.desk import LlmDesk
+    from autohedge.agents.models import Models
+    from autohedge.agents.review import Sources
+
+    return LlmDesk(settings, Models(settings, secrets), Sources(news, load_tools(settings)))
+
+
+def load_tools(settings: AgentSettings) -> "dict[str, Tool]":
+    tools = {}
+    for name, tool in settings.tools.items():
+        key = f"agents.tools.{name}.function"
+        try:
+            tools[name] = resolve_name(tool.function)
+        except Exception as error:  # importing runs the user's module
+            raise BadInputError(f"{key}: cannot load {tool.function}: {error}") from None
+        if not callable(tools[name]):
+            raise BadInputError(f"{key}: {tool.function} is not a function")
+    return tools

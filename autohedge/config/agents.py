@@ -1,19 +1,101 @@
 """The [agents] table: which desk answers, and what it may spend."""
 
+import re
+from datetime import timedelta
 from decimal import Decimal
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import AfterValidator, Field, HttpUrl, model_validator
 
-from autohedge.domain.units import Dollars, Section
+from autohedge.domain.units import Dollars, Duration, Section
 
 RULES_MODEL = "rules"
 
+Role = Literal["director", "sentiment", "quant", "risk", "execution"]
+ROLES: tuple[Role, ...] = get_args(Role)
+
+
+def _base_url(url: str) -> str:
+    parsed = HttpUrl(url)
+    if parsed.username or parsed.password or parsed.query:
+        raise ValueError("must hold no password or query; put the key in .env")
+    return str(parsed).rstrip("/")
+
+
+BaseUrl = Annotated[str, AfterValidator(_base_url)]
+ModelName = Annotated[str, Field(pattern=r"^\S{1,200}$")]
+Prompt = Annotated[str, Field(min_length=1, max_length=8_000)]
+
+
+class Fallback(Section):
+    model: ModelName
+    base_url: BaseUrl | None = None
+
+
+class RoleSettings(Section):
+    model: ModelName | None = None
+    base_url: BaseUrl | None = None
+    fallback: Fallback | None = None
+    prompt: Prompt | None = None
+    """Replaces the role's own prompt."""
+    extra_prompt: Prompt | None = None
+    """Is added after it."""
+
+
+class AdvisorSettings(RoleSettings):
+    prompt: Prompt
+
+
+class ToolSettings(Section):
+    function: str = Field(pattern=r"^[\w.]+:[\w.]+$")
+    """As "module:function". It takes the subject and the run's time, and returns text."""
+    roles: tuple[str, ...] = Field(("quant", "risk"), min_length=1)
+
+
+class ModelPrice(Section):
+    input_per_million: Dollars
+    output_per_million: Dollars
+
+    def usd(self, input_tokens: int, output_tokens: int) -> Decimal:
+        total = input_tokens * self.input_per_million + output_tokens * self.output_per_million
+        return total / 1_000_000
+
 
 class AgentSettings(Section):
-    model: str = RULES_MODEL
-    base_url: str | None = None
+    model: ModelName = RULES_MODEL
+    base_url: BaseUrl | None = None
+    fallback: Fallback | None = None
+    temperature: float | None = Field(None, ge=0, le=2)
     max_calls_per_run: int = Field(80, ge=1)
     max_tokens_per_run: int = Field(200_000, ge=1)
     max_tokens_per_day: int = Field(2_000_000, ge=1)
     max_spend_per_day: Dollars = Decimal(2)
     alert_after_errors: int = Field(3, ge=1)
+    max_answer_tokens: int = Field(1_000, ge=100)
+    max_concurrent_calls: int = Field(32, ge=1, le=256)
+    max_revisions: int = Field(1, ge=0, le=5)
+    call_timeout: Duration = timedelta(seconds=90)
+    worker_idle: Duration = timedelta(minutes=10)
+    roles: dict[Role, RoleSettings] = Field(default_factory=dict)
+    advisors: dict[str, AdvisorSettings] = Field(default_factory=dict, max_length=5)
+    tools: dict[str, ToolSettings] = Field(default_factory=dict, max_length=5)
+    prices: dict[str, ModelPrice] = Field(default_factory=dict)
+
+    def every_role(self) -> dict[str, RoleSettings]:
+        """The five roles, then the advisors."""
+        five: dict[str, RoleSettings] = {r: self.roles.get(r, RoleSettings()) for r in ROLES}
+        return {**five, **self.advisors}
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.call_timeout < timedelta(seconds=1):
+            raise ValueError('call_timeout must be at least "1s"')
+        for name in self.advisors:
+            if name in (*ROLES, "desk") or not re.fullmatch(r"[a-z][a-z0-9_]{0,23}", name):
+                raise ValueError(f"advisors.{name} needs a short lower-case name that no role has")
+        readers = [role for role in self.every_role() if role != "director"]
+        for name, tool in self.tools.items():
+            if unknown := [role for role in tool.roles if role not in readers]:
+                choices = ", ".join(readers)
+                raise ValueError(f"tools.{name}.roles: {unknown[0]!r} is not one of {choices}")
+        return self

@@ -1,0 +1,76 @@
+"""The first stage: which subjects the task concerns, and a thesis for each."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from autohedge.agents import handoffs
+from autohedge.agents.answers import PICKS_MAX, Picks, Theses, Thesis
+from autohedge.agents.forms import Form, InvalidAnswerError, schema_of, theses_schema
+from autohedge.agents.run import Run
+from autohedge.agents.summaries import summary_of
+from autohedge.domain.desk import Candidate, DeskEvent
+from autohedge.domain.text import printable
+
+_TOKENS_PER_THESIS = 250
+_SUBJECT_CHARS_MAX = 40
+_COMMON_NAMES = {"btc": "cbbtc", "bitcoin": "cbbtc", "solana": "sol", "ethereum": "eth"}
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    name: str
+    candidate: Candidate | None  # None if it cannot be traded here
+    thesis: Thesis
+
+
+def resolve(name: str, candidates: Sequence[Candidate]) -> Candidate | None:
+    """By symbol only: a token's creator chooses its name, and could choose "NVDA"."""
+    typed = name.strip().removeprefix("$").casefold()
+    by_symbol = {each.symbol.casefold(): each for each in candidates}
+    # The small x marks a tokenised stock. GMX is not General Motors.
+    stocks = {each.symbol[:-1].casefold(): each for each in candidates if each.symbol[-1] == "x"}
+    return by_symbol.get(typed) or stocks.get(typed) or by_symbol.get(_COMMON_NAMES.get(typed, ""))
+
+
+def direct(run: Run, shown: Sequence[Candidate]) -> list[Subject]:
+    brief, record = run.brief, run.clerk.record
+    handoff = handoffs.for_director(brief, shown)
+
+    def subjects_of(answer: Picks | Theses) -> list[Subject]:
+        if isinstance(answer, Picks):
+            named = [(pick.subject, pick.thesis) for pick in answer.picks]
+            return _subjects(named, brief.candidates)
+        subjects = _subjects(list(answer.root.items()), brief.candidates)
+        covered = {subject.name for subject in subjects}
+        if missing := [each.symbol for each in shown if each.symbol not in covered]:
+            raise InvalidAnswerError(f"no thesis for {', '.join(missing)}")
+        return subjects
+
+    def check(answer: Picks | Theses) -> None:
+        subjects_of(answer)
+
+    answer: Picks | Theses
+    if brief.director_picks:
+        picks = Form(Picks, schema_of(Picks), check, (PICKS_MAX - 1) * _TOKENS_PER_THESIS)
+        answer, origin = run.consult("director", handoff, picks, record)
+    else:
+        schema = theses_schema([each.symbol for each in shown])
+        theses = Form(Theses, schema, check, (len(shown) - 1) * _TOKENS_PER_THESIS)
+        answer, origin = run.consult("director", handoff, theses, record)
+    subjects = subjects_of(answer)
+    names = ", ".join(subject.name for subject in subjects) or "nothing"
+    record(DeskEvent("director", None, "note", f"the task concerns {names}", origin))
+    for subject in subjects:
+        data = {"answer": subject.thesis.model_dump(), "model": origin["model"]}
+        record(DeskEvent("director", subject.name, "answer", summary_of(subject.thesis), data))
+    return subjects
+
+
+def _subjects(named: list[tuple[str, Thesis]], candidates: Sequence[Candidate]) -> list[Subject]:
+    subjects: dict[str, Subject] = {}
+    for typed, thesis in named:
+        candidate = resolve(typed, candidates)
+        name = candidate.symbol if candidate else printable(typed, _SUBJECT_CHARS_MAX)
+        if subjects.setdefault(name.casefold(), Subject(name, candidate, thesis)).thesis != thesis:
+            raise InvalidAnswerError(f"two different theses for {name}")
+    return list(subjects.values())

@@ -1,0 +1,94 @@
+"""The schema that a model is shown, and the reading of what it sends back."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from autohedge.agents.answers import Thesis
+from autohedge.domain.text import printable
+
+A = TypeVar("A", bound=BaseModel)
+
+_PROBLEMS_SHOWN_MAX = 3
+_REASONING = re.compile(r"\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL | re.IGNORECASE)
+_FENCE = re.compile(r"```(?:json)?", re.IGNORECASE)
+
+
+class InvalidAnswerError(Exception):
+    """The message is shown to the model for its repair try, and to people."""
+
+
+@dataclass(frozen=True, slots=True)
+class Form(Generic[A]):
+    answer_type: type[A]
+    schema: Mapping[str, Any]
+    check: Callable[[A], None] | None = None  # for what a schema cannot say
+    extra_tokens: int = 0  # room beyond agents.max_answer_tokens
+
+    def read(self, text: str) -> A:
+        try:
+            answer = self.answer_type.model_validate(_only_object(text))
+        except ValidationError as error:
+            problems = [
+                f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}"
+                for problem in error.errors()[:_PROBLEMS_SHOWN_MAX]
+            ]
+            raise InvalidAnswerError(printable("; ".join(problems), 300)) from None
+        if self.check:
+            self.check(answer)
+        return answer
+
+
+def schema_of(answer_type: type[BaseModel], **narrowed: Mapping[str, Any]) -> dict[str, Any]:
+    """The type's JSON schema, with some fields narrowed to what makes sense in this call."""
+    schema: dict[str, Any] = _without_titles(answer_type.model_json_schema())
+    for field, bounds in narrowed.items():
+        schema["properties"][field].update(bounds)
+    return schema
+
+
+def plain_form(answer_type: type[A]) -> Form[A]:
+    return Form(answer_type, schema_of(answer_type))
+
+
+def theses_schema(symbols: Sequence[str]) -> dict[str, Any]:
+    """One required key a symbol, so that a constrained model can neither skip nor repeat one."""
+    return {
+        "$defs": {Thesis.__name__: schema_of(Thesis)},
+        "type": "object",
+        "properties": {symbol: {"$ref": f"#/$defs/{Thesis.__name__}"} for symbol in symbols},
+        "required": list(symbols),
+        "additionalProperties": False,
+    }
+
+
+def _without_titles(node: Any) -> Any:
+    """Titles repeat the field names, and would be paid for in every call."""
+    if not isinstance(node, dict):
+        return node
+    return {key: _without_titles(value) for key, value in node.items() if key != "title"}
+
+
+def _only_object(text: str) -> Any:
+    """One JSON object, alone or alone in a fence, after at most one reasoning block."""
+    if reasoning := _REASONING.match(text):
+        text = text[reasoning.end() :]
+    text = text.strip()
+    parts = [text] if text.startswith("{") else _FENCE.split(text)
+    if len(parts) == 3 and not re.search("[{}<]", parts[0] + parts[2]):
+        text = parts[1]
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except (ValueError, RecursionError):
+        raise InvalidAnswerError("the answer is not exactly one JSON object") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    fields = dict(pairs)
+    if len(fields) < len(pairs):
+        raise InvalidAnswerError("the answer gives a field twice")
+    return fields

@@ -1,0 +1,72 @@
+"""Briefs, news and a clerk for testing a desk on its own."""
+
+import threading
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+from autohedge.domain.desk import Brief, Candidate, Held, Usage
+from autohedge.domain.errors import BudgetSpentError
+from autohedge.domain.market import Indicators, NewsItem
+
+NOW = datetime(2025, 3, 4, 12, tzinfo=UTC)
+UPTREND = Indicators(
+    NOW, 3600, 100.0, 98.0, 95.0, 60.0, 104.0, 92.0, 1.5, 2.0, 1.0, 1.6, 2.2, 1.1, 99.0, 96.0, 103.0
+)
+
+
+def candidate(symbol="SOL", held_usd=None, held_stop_bps=500, headroom_usd=500, **figures):
+    held = held_usd and Held(symbol, Decimal(held_usd), Decimal(1), held_stop_bps)
+    indicators = UPTREND._replace(**figures)
+    return Candidate(symbol, symbol, Decimal(100), indicators, Decimal(headroom_usd), held, {})
+
+
+def brief(*candidates, **changes):
+    usual = Brief(
+        time=NOW,
+        task="Follow the trend.",
+        candidates=candidates or (candidate(),),
+        director_picks=False,
+        equity_usd=Decimal(10_000),
+        cash_usd=Decimal(9_000),
+        holdings=tuple(each.held for each in candidates if each.held),
+        limits={"max_order": "5%"},
+        min_order_usd=Decimal(10),
+        min_stop_distance_bps=50,
+        max_stop_distance_bps=2_500,
+        lessons=(),
+        time_allowed=timedelta(seconds=90),
+    )
+    return replace(usual, **changes)
+
+
+class News:
+    def __init__(self, *items):
+        self.items = items or (NewsItem("Usage grows", "More swaps.", "wire", NOW),)
+
+    def headlines(self, subject, now):
+        return self.items
+
+
+class MemoryClerk:
+    def __init__(self, max_calls=1_000):
+        self.max_calls = max_calls
+        self.events, self.reservations, self.spent = [], [], Usage()
+        self._lock = threading.Lock()
+
+    def record(self, event):
+        self.events.append(event)
+
+    def reserve(self, worst_case):
+        with self._lock:
+            if self.spent.calls >= self.max_calls:
+                raise BudgetSpentError("max_calls_per_run is spent")
+            self.reservations.append(worst_case)
+            self.spent += worst_case
+
+    def settle(self, worst_case, used):
+        with self._lock:
+            self.spent += used - worst_case
+
+    def said(self, kind):
+        return [f"{e.role}: {e.summary}" for e in self.events if e.kind == kind]
