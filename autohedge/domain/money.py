@@ -15,12 +15,20 @@ def floor_cents(usd: Decimal) -> Decimal:
 
 
 def cents_text(usd: Decimal) -> str:
-    """`1234.50`: the form of dollars in JSON."""
+    """`1234.50`: a limit or a verdict, in JSON."""
     return f"{usd:z.2f}"
+
+
+def exact_text(usd: Decimal) -> str:
+    """Like `cents_text`, with as many of USDC's six decimals as it takes to add up exactly."""
+    text = f"{usd:z.6f}"
+    return text[:-4] + text[-4:].rstrip("0") if usd.is_finite() else str(usd)
 
 
 def dollars_text(usd: Decimal) -> str:
     """`-$1,234.50`: the form of dollars for people."""
+    if not usd.is_finite():
+        return str(usd)
     return f"{'-' if usd <= -CENT / 2 else ''}${abs(usd):,.2f}"
 
 

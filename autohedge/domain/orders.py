@@ -88,6 +88,7 @@ class Quote:
     transaction_base64: str | None = None
     request_id: str | None = None
     last_valid_block_height: int | None = None
+    problem: str = ""  # why a priced quote came with no transaction
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,62 @@
+"""How an exit that did not fill is tried again."""
+
+from datetime import datetime, timedelta
+from enum import Enum, auto
+from typing import NamedTuple
+
+from autohedge.domain.money import BPS
+from autohedge.domain.orders import Cause
+from autohedge.risk.limits import Limits
+
+MOST_PIECES = 16
+_PROMPT_TRIES = 8  # after these an exit slows down, so that it cannot starve the others
+_SLOW_RETRY = timedelta(minutes=1)
+_MOST_WIDENINGS = 14  # doubling one basis point this often passes any ceiling
+
+
+class Setback(Enum):
+    NO_ANSWER = auto()  # says nothing about the pool, so the terms stay
+    NO_ROUTE = auto()  # try a smaller piece
+    SLIPPED = auto()  # it reverted, or never landed: allow more slippage
+
+
+class ExitPlan(NamedTuple):
+    cause: Cause
+    failures: int = 0
+    widenings: int = 0
+    piece_raw: int | None = None
+    retry_at: datetime | None = None
+
+
+def slippage_bps(plan: ExitPlan, limits: Limits) -> int:
+    widened = limits.exit_slippage * (1 << plan.widenings)
+    return int(min(widened, limits.max_exit_slippage) * BPS)
+
+
+def next_piece_raw(plan: ExitPlan, sellable_raw: int) -> int:
+    """A last piece takes the remainder with it, so that nothing is left behind."""
+    if plan.piece_raw is None or sellable_raw <= plan.piece_raw + MOST_PIECES:
+        return sellable_raw
+    return plan.piece_raw
+
+
+def after_setback(
+    plan: ExitPlan, setback: Setback, tried_raw: int, held_raw: int, now: datetime
+) -> ExitPlan:
+    failures = plan.failures + 1
+    retry_at = now + _SLOW_RETRY if failures >= _PROMPT_TRIES else None
+    plan = plan._replace(failures=failures, retry_at=retry_at)
+    if setback is Setback.SLIPPED:
+        return plan._replace(widenings=min(plan.widenings + 1, _MOST_WIDENINGS))
+    if setback is Setback.NO_ROUTE:
+        half_raw = tried_raw // 2
+        # Past the smallest piece, start again from the whole: the pool may have come back.
+        return plan._replace(
+            piece_raw=half_raw if half_raw >= max(held_raw // MOST_PIECES, 1) else None
+        )
+    return plan
+
+
+def after_fill(plan: ExitPlan) -> ExitPlan:
+    """The terms that worked stay for the next piece."""
+    return plan._replace(failures=0, retry_at=None)

@@ -1,0 +1,48 @@
+"""Nonsense is refused before any rule does arithmetic on it. It is never trimmed into sense."""
+
+from decimal import Decimal
+
+from autohedge.domain.money import ZERO
+from autohedge.domain.proposals import OrderType
+from autohedge.domain.verdicts import Code, Reason
+from autohedge.risk.case import Account, Request
+
+_LARGEST = Decimal(10**15)
+_SOUND = "from 0 to 10^15"
+
+
+def _is_sound(figure: Decimal) -> bool:
+    return figure.is_finite() and ZERO <= figure <= _LARGEST
+
+
+def _is_positive(figure: Decimal | None) -> bool:
+    return figure is not None and _is_sound(figure) and figure > ZERO
+
+
+def invalid_request(request: Request) -> Reason | None:
+    if not _is_positive(request.usd):
+        return Reason(Code.INVALID_ORDER, "usd above 0, up to 10^15", str(request.usd))
+    if not 0 <= request.confidence_pct <= 100:
+        return Reason(Code.INVALID_ORDER, "confidence from 0 to 100", str(request.confidence_pct))
+    if not 0 <= request.risk_score <= 100:
+        return Reason(Code.INVALID_ORDER, "risk score from 0 to 100", str(request.risk_score))
+    if request.order_type is not OrderType.MARKET and not _is_positive(request.trigger_price_usd):
+        return Reason(Code.INVALID_ORDER, "trigger price above 0", str(request.trigger_price_usd))
+    return None
+
+
+def invalid_account(account: Account) -> Reason | None:
+    figures = [
+        account.cash_usd,
+        account.opening_equity_usd,
+        account.peak_equity_usd,
+        account.turnover_today_usd,
+        # Withdrawing a day's gains can take the baseline below zero.
+        account.day_baseline_usd.copy_abs(),
+    ]
+    for exposure in account.positions + account.buys_in_flight:
+        figures += (exposure.value_usd, exposure.stop_distance)
+    for figure in figures:
+        if not _is_sound(figure):
+            return Reason(Code.INVALID_ACCOUNT, _SOUND, str(figure))
+    return None
