@@ -1,0 +1,149 @@
+"""The present state of an account. It is bounded, so that using it never slows with age."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from decimal import Decimal
+from typing import Annotated
+
+from pydantic import Field
+
+from autohedge.domain.desk import Lesson, Usage
+from autohedge.domain.money import ZERO
+from autohedge.domain.orders import Order, OrderState
+from autohedge.domain.proposals import Side
+from autohedge.domain.states import TradingState
+from autohedge.domain.tokens import USDC, Token
+from autohedge.domain.verdicts import Reason
+from autohedge.ledger.records import Record
+from autohedge.risk.exit_plan import ExitPlan
+from autohedge.risk.limits import Breaker
+from autohedge.risk.protection import Protection
+
+LESSONS_KEPT = 12
+
+
+@dataclass(slots=True)
+class Position:
+    token: Token
+    amount_raw: int
+    cost_usd: Decimal  # of what is still held, fees included
+    mark_usd: Decimal  # the last trusted price
+    priced_at: datetime | None  # None while the feed gives no usable price
+    protection: Protection
+    opened_at: datetime
+    bought_at: datetime
+    watchlist: str | None = None
+    thesis: str = ""
+    realised_usd: Decimal = ZERO
+    exit_plan: ExitPlan | None = None  # once set, the guard sells until nothing is left
+
+    @property
+    def value_usd(self) -> Decimal:
+        return self.token.whole(self.amount_raw) * self.mark_usd
+
+    @property
+    def stop_distance(self) -> Decimal:
+        """As a share of the mark."""
+        return max(ZERO, 1 - self.protection.stop_usd / self.mark_usd)
+
+
+@dataclass(slots=True)
+class Day:
+    ends_at: datetime
+    opening_equity_usd: Decimal
+    inflow_usd: Decimal = ZERO  # transfers, and fees paid from gas, which is outside equity
+    forgiven_usd: Decimal = ZERO  # the loss at which the operator cleared the daily breaker
+    trades: int = 0
+    turnover_usd: Decimal = ZERO
+    model_usage: Usage = field(default_factory=Usage)
+
+    @property
+    def baseline_usd(self) -> Decimal:
+        """The equity at which the daily-loss limit counts no loss."""
+        return self.opening_equity_usd + self.inflow_usd - self.forgiven_usd
+
+
+@dataclass(frozen=True, slots=True)
+class Trip:
+    time: datetime
+    reason: Reason
+
+
+@dataclass(slots=True)
+class Books:
+    timezone: str
+    day: Day
+    cash_raw: int = 0
+    gas_lamports: int | None = None  # SOL outside any position; None on paper
+    contributed_usd: Decimal = ZERO  # equity less this is the profit since the start
+    peak_equity_usd: Decimal = ZERO
+    positions: dict[str, Position] = field(default_factory=dict)  # by mint
+    open_orders: dict[str, Order] = field(default_factory=dict)  # by id
+    differences: dict[str, str] = field(default_factory=dict)  # from the chain, by mint
+
+    paused: bool = False
+    breakers: dict[Breaker, Trip] = field(default_factory=dict)
+    losing_streak: int = 0
+    failure_streak: int = 0
+    usdc_priced_at: datetime | None = None
+
+    stopped_at: dict[str, datetime] = field(default_factory=dict)  # by symbol
+    approved_at: dict[str, datetime] = field(default_factory=dict)  # by "side symbol"
+    run_started_at: dict[str, datetime] = field(default_factory=dict)  # by watchlist
+    desk_error_streaks: dict[str, int] = field(default_factory=dict)  # by watchlist
+    lessons: list[Lesson] = field(default_factory=list)
+    model_usage: Usage = field(default_factory=Usage)
+
+    guarded_at: datetime | None = None
+    recorded_at: datetime | None = None
+    orders_made: int = 0
+    runs_made: int = 0
+
+    # History to be stored in the same transaction as the changes above.
+    journal: Annotated[list[Record], Field(exclude=True)] = field(default_factory=list)
+
+    @property
+    def cash_usd(self) -> Decimal:
+        return USDC.whole(self.cash_raw)
+
+    @property
+    def equity_usd(self) -> Decimal:
+        return sum([position.value_usd for position in self.positions.values()], self.cash_usd)
+
+    @property
+    def day_pnl_usd(self) -> Decimal:
+        return self.equity_usd - self.day.opening_equity_usd - self.day.inflow_usd
+
+    @property
+    def in_flight(self) -> list[Order]:
+        return [each for each in self.open_orders.values() if each.state is not OrderState.RESTING]
+
+    @property
+    def resting(self) -> list[Order]:
+        return [each for each in self.open_orders.values() if each.state is OrderState.RESTING]
+
+    def state(self, switch: TradingState) -> TradingState:
+        """The kill switch outranks a pause."""
+        if switch is TradingState.ACTIVE and (self.paused or self.breakers):
+            return TradingState.PAUSED
+        return switch
+
+    def position_in(self, symbol: str) -> Position | None:
+        return next((p for p in self.positions.values() if p.token.symbol == symbol), None)
+
+    def sellable_raw(self, position: Position) -> int:
+        leaving_raw = sum(
+            order.spend_raw
+            for order in self.in_flight
+            if order.side is Side.SELL and order.token.mint == position.token.mint
+        )
+        return max(0, position.amount_raw - leaving_raw)
+
+    def remember(self, lesson: Lesson) -> None:
+        """A repeat replaces its earlier copy, so that one refusal cannot push out the rest."""
+        others = [
+            each
+            for each in self.lessons
+            if (each.symbol, each.text) != (lesson.symbol, lesson.text)
+        ]
+        self.lessons = [*others, lesson][-LESSONS_KEPT:]

@@ -1,0 +1,81 @@
+"""Writes records to their tables, and reads them back."""
+
+from collections.abc import Iterator
+from datetime import datetime
+from typing import Any, Generic, TypeVar
+
+from pydantic import ConfigDict, TypeAdapter
+from sqlalchemy import Connection, Table, select
+from sqlalchemy.dialects.sqlite import insert
+from sqlmodel import SQLModel
+
+from autohedge.domain.orders import Order
+from autohedge.ledger import records, tables
+
+R = TypeVar("R")
+
+
+class Codec(Generic[R]):
+    """JSON for a dataclass. NaN is allowed, because a refused order keeps what was asked."""
+
+    def __init__(self, kind: type[R]) -> None:
+        # pydantic takes a config for a dataclass only through a container.
+        boxed: Any = tuple[kind]  # type: ignore[valid-type]
+        self._adapter = TypeAdapter(boxed, config=ConfigDict(allow_inf_nan=True, defer_build=True))
+
+    def dump(self, value: R) -> str:
+        return self._adapter.dump_json((value,))[1:-1].decode()
+
+    def load(self, text: str) -> R:
+        value: R = self._adapter.validate_json(f"[{text}]")[0]
+        return value
+
+
+class Shelf(Generic[R]):
+    """The table of one kind of record."""
+
+    def __init__(self, kind: type[R], row: type[SQLModel]) -> None:
+        self.table: Table = SQLModel.metadata.tables[str(row.__tablename__)]
+        self._codec = Codec(kind)
+        self._keys = [name for name in row.model_fields if name not in ("number", "record")]
+        self._write = insert(self.table)
+        if "id" in self._keys:
+            fresh = {name: self._write.excluded[name] for name in [*self._keys, "record"]}
+            self._write = self._write.on_conflict_do_update(index_elements=["id"], set_=fresh)
+
+    def write(self, connection: Connection, record: R) -> None:
+        row = {name: getattr(record, name) for name in self._keys}
+        connection.execute(self._write, {**row, "record": self._codec.dump(record)})
+
+    def read(
+        self,
+        connection: Connection,
+        last: int | None,
+        since: datetime | None,
+        match: dict[str, str],
+    ) -> Iterator[R]:
+        columns = self.table.c
+        query = select(columns.number, columns.record).filter_by(**match)
+        if since is not None:
+            query = query.where(columns.time >= since)
+        if last is None:
+            query = query.order_by(columns.number)
+        else:
+            newest = query.order_by(columns.number.desc()).limit(last).subquery()
+            query = select(newest).order_by(newest.c.number)
+        return (self._codec.load(row.record) for row in connection.execute(query))
+
+
+SHELVES: dict[type, Shelf[Any]] = {
+    kind: Shelf(kind, row)
+    for kind, row in (
+        (Order, tables.OrderRow),
+        (records.Run, tables.RunRow),
+        (records.RunEvent, tables.RunEventRow),
+        (records.Judgement, tables.JudgementRow),
+        (records.Trade, tables.TradeRow),
+        (records.Transfer, tables.TransferRow),
+        (records.EquityMark, tables.EquityMarkRow),
+        (records.Event, tables.EventRow),
+    )
+}
