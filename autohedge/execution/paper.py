@@ -1,0 +1,53 @@
+"""Fills at a real quote, less a network fee. It has no key and cannot sign."""
+
+from dataclasses import dataclass
+from decimal import Decimal
+
+from autohedge.domain.alerts import Alerter
+from autohedge.domain.clock import Clock
+from autohedge.domain.market import Lane
+from autohedge.domain.orders import Fill, Order, Quote
+from autohedge.domain.proposals import Side
+from autohedge.domain.tokens import USDC, Amount
+from autohedge.execution.switch import Switch
+from autohedge.execution.venue import Quoter, fill_notice, halt_on
+from autohedge.ledger.accounting import book_fill
+from autohedge.ledger.order_book import cancel_order
+from autohedge.ledger.store import Store
+from autohedge.risk.limits import Limits
+
+
+@dataclass
+class PaperVenue:
+    quoter: Quoter
+    network_fee_usd: Decimal
+    store: Store
+    switch: Switch
+    clock: Clock
+    alert: Alerter
+    wallet: None = None
+
+    def quote(self, spend: Amount, receive_mint: str, slippage_bps: int, lane: Lane) -> Quote:
+        return self.quoter.order(spend, receive_mint, slippage_bps, lane)
+
+    def swap(self, order: Order, quote: Quote, limits: Limits) -> None:
+        # The ledger first: waiting for it while holding the switch would make `kill` wait too.
+        with self.store.edit() as books, self.switch.sending() as switch:
+            if halt := halt_on(order, books, switch):
+                cancel_order(books, order, halt)
+                return
+            fill = self._fill(order, quote, books.cash_raw)
+            book_fill(books, order, fill)
+        self.alert(fill_notice(order, fill))
+
+    def _fill(self, order: Order, quote: Quote, held_cash_raw: int) -> Fill:
+        if order.side is Side.BUY:
+            amount_raw, cash_raw = quote.receive.raw, quote.spend.raw
+            cash_left_raw = held_cash_raw - cash_raw
+        else:
+            amount_raw, cash_raw = quote.spend.raw, quote.receive.raw
+            cash_left_raw = held_cash_raw + cash_raw
+        fee_usd = min(self.network_fee_usd, USDC.whole(cash_left_raw))
+        return Fill(
+            order.id, self.clock.now(), order.token, order.side, amount_raw, cash_raw, fee_usd
+        )

@@ -1,0 +1,97 @@
+"""The kill switch. It is a file, so that it needs no config, ledger or daemon."""
+
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Protocol
+
+from autohedge.domain.errors import AutoHedgeError
+from autohedge.domain.states import TradingState
+
+_LOCK_WAIT_SECONDS = 15.0
+_LOCK_POLL_SECONDS = 0.002
+
+
+class Switch(Protocol):
+    def state(self) -> TradingState:
+        """Active, flattening or killed."""
+
+    def sending(self) -> AbstractContextManager[TradingState]:
+        """The state, held still. Stay inside only long enough to start one send."""
+
+    def finish_flattening(self) -> None: ...
+
+
+class KillSwitch:
+    """Two empty files, KILL and FLATTEN: a full disk has room for those, and `touch` works too."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._kill_file = folder / "KILL"
+        self._flatten_file = folder / "FLATTEN"
+
+    def state(self) -> TradingState:
+        # FLATTEN is read first, so that its renaming to KILL cannot be missed between the two.
+        flattening = self._flatten_file.exists()
+        if self._kill_file.exists():
+            return TradingState.KILLED
+        return TradingState.FLATTENING if flattening else TradingState.ACTIVE
+
+    @contextmanager
+    def sending(self) -> Iterator[TradingState]:
+        with self._locked(fcntl.LOCK_SH):
+            yield self.state()
+
+    def kill(self) -> None:
+        """Once this returns, no send starts."""
+        self._kill_file.touch()
+        with self._locked(fcntl.LOCK_EX):
+            self._flatten_file.unlink(missing_ok=True)
+
+    def flatten(self) -> None:
+        """Once this returns, only sales start."""
+        self._flatten_file.touch()
+        with self._locked(fcntl.LOCK_EX):
+            self._kill_file.unlink(missing_ok=True)
+
+    def finish_flattening(self) -> None:
+        with self._locked(fcntl.LOCK_EX):
+            if self._flatten_file.exists():
+                self._flatten_file.replace(self._kill_file)
+
+    def clear(self) -> None:
+        with self._locked(fcntl.LOCK_EX):
+            self._flatten_file.unlink(missing_ok=True)
+            self._kill_file.unlink(missing_ok=True)
+
+    @contextmanager
+    def _locked(self, kind: int) -> Iterator[None]:
+        # The folder is the lock, so that root cannot leave a lock file that others cannot open.
+        descriptor = os.open(self._folder, os.O_RDONLY)
+        try:
+            if not try_flock(descriptor, kind, _LOCK_WAIT_SECONDS):
+                raise AutoHedgeError(
+                    f"a process is stuck while sending from {self._folder}; the switch is "
+                    f"{self.state()}, but that one send may still start. Stop the daemon."
+                )
+            yield
+            if kind == fcntl.LOCK_EX:
+                os.fsync(descriptor)  # a power cut must not undo the change
+        finally:
+            os.close(descriptor)
+
+
+def try_flock(descriptor: int, kind: int, wait_seconds: float) -> bool:
+    give_up_at = time.monotonic() + wait_seconds
+    while True:
+        try:
+            fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            if time.monotonic() >= give_up_at:
+                return False
+            time.sleep(_LOCK_POLL_SECONDS)
+        else:
+            return True

@@ -1,0 +1,51 @@
+"""Where swaps happen, and the last check before one does."""
+
+from typing import Protocol
+
+from autohedge.domain.alerts import Alert, AlertKind
+from autohedge.domain.market import Lane
+from autohedge.domain.money import dollars_text, price_text
+from autohedge.domain.orders import Fill, Order, Quote
+from autohedge.domain.proposals import Side
+from autohedge.domain.states import TradingState
+from autohedge.domain.tokens import Amount
+from autohedge.ledger.books import Books
+from autohedge.risk.limits import Limits
+
+
+class Quoter(Protocol):
+    def order(self, spend: Amount, receive_mint: str, slippage_bps: int, lane: Lane) -> Quote:
+        """Moves nothing. Raises ServiceError."""
+
+
+class Venue(Protocol):
+    @property
+    def wallet(self) -> str | None: ...
+
+    def quote(self, spend: Amount, receive_mint: str, slippage_bps: int, lane: Lane) -> Quote:
+        """Moves nothing. Raises ServiceError."""
+
+    def swap(self, order: Order, quote: Quote, limits: Limits) -> None:
+        """Take a reserved order, whose quote has passed, out of that state. Never wait on a chain.
+
+        A ServiceError means that nothing was sent.
+        """
+
+
+def halt_on(order: Order, books: Books, switch: TradingState) -> str | None:
+    """Why an approved order may no longer be sent, if anything has changed since its approval."""
+    state = books.state(switch)
+    if state is TradingState.KILLED or (
+        order.side is Side.BUY and state is not TradingState.ACTIVE
+    ):
+        return f"trading was {state} before it was sent"
+    return None
+
+
+def fill_notice(order: Order, fill: Fill) -> Alert:
+    verb = "Bought" if fill.side is Side.BUY else "Sold"
+    return Alert(
+        AlertKind.FILL,
+        f"{verb} {dollars_text(fill.usd)} of {fill.token.symbol} at {price_text(fill.price_usd)} "
+        f"({order.cause}, {order.id}).",
+    )

@@ -1,0 +1,32 @@
+"""Finds or starts the ledger that a home's settings point to."""
+
+from datetime import datetime
+
+from autohedge.config.home import Home
+from autohedge.config.settings import Settings
+from autohedge.domain.money import ZERO
+from autohedge.ledger.baselines import open_books
+from autohedge.ledger.books import Books
+from autohedge.ledger.sqlite import Ledger, create_ledger
+
+
+def first_books(settings: Settings, now: datetime) -> Books:
+    """A live account starts empty: its first reconciliation finds the cash."""
+    cash_usd = settings.paper.cash if settings.mode == "paper" else ZERO
+    return open_books(now, settings.timezone, cash_usd)
+
+
+def open_ledger(home: Home, settings: Settings, now: datetime) -> Ledger:
+    path = home.ledger_file(settings.mode)
+    if not path.exists():
+        create_ledger(path, settings.mode, first_books(settings, now))
+    return Ledger(path, settings.mode)
+
+
+def read_books(home: Home, settings: Settings, now: datetime) -> Books:
+    """Only looking must not start a ledger, which would fix the paper cash for good."""
+    path = home.ledger_file(settings.mode)
+    if not path.exists():
+        return first_books(settings, now)
+    with Ledger(path, settings.mode) as ledger:
+        return ledger.read()

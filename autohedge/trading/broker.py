@@ -1,0 +1,248 @@
+"""The one path from a wish to a swap: decide and reserve in one transaction, then execute."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime
+from decimal import Decimal
+
+from loguru import logger
+
+from autohedge.domain.money import BPS, ZERO, dollars_text
+from autohedge.domain.orders import Cause, Order, OrderState
+from autohedge.domain.proposals import OrderType, Proposal, Side
+from autohedge.domain.tokens import USDC, Token
+from autohedge.domain.verdicts import Code, Outcome, Verdict
+from autohedge.ledger.baselines import turn_day
+from autohedge.ledger.books import Books
+from autohedge.ledger.order_book import cancel_order, next_order_id, put_order, refuse_order
+from autohedge.ledger.records import Judgement, Run
+from autohedge.risk import exit_plan
+from autohedge.risk.case import Case, Request
+from autohedge.risk.engine import decide
+from autohedge.trading.cases import Evidence, account_of, facts_of, request_of
+from autohedge.trading.context import Context
+from autohedge.trading.evidence import Researcher
+from autohedge.trading.terms import with_default_exits
+
+# A resting order is judged when it triggers, unless it is refused for one of these now.
+_NOT_WORTH_KEEPING = {
+    Code.INVALID_ORDER,
+    Code.KILLED,
+    Code.MAX_STOP_DISTANCE,
+    Code.MIN_STOP_DISTANCE,
+    Code.ORDER_EXCEEDS_EQUITY,
+    Code.STOP_REQUIRED,
+    Code.TOKEN_NOT_ALLOWED,
+}
+
+
+class Broker:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._researcher = Researcher(context)
+        self._executing: set[str] = set()
+
+    def submit(self, proposal: Proposal, run: Run) -> Order | None:
+        """Returns the order as it was judged. The ledger has what became of it."""
+        limits = self._context.settings.policy.limits_for(proposal.symbol)
+        proposal = with_default_exits(proposal, limits)
+        rests = proposal.side is Side.BUY and proposal.order_type is not OrderType.MARKET
+        evidence = Evidence() if rests else self._research(proposal, run.time)
+
+        def judge(books: Books, now: datetime) -> Order:
+            token = self._token(books, proposal, evidence)
+            order = Order(
+                next_order_id(books),
+                now,
+                token,
+                proposal.side,
+                Cause.DESK,
+                OrderState.RESTING,
+                proposal.usd,
+                proposal=proposal,
+                run_id=run.id,
+                watchlist=run.watchlist,
+            )
+            case = self._case(books, proposal, evidence, run.time, now)
+            if rests and self._worth_keeping(case):
+                return _rest(books, order)
+            return self._rule_on(books, order, case, evidence)
+
+        return self._place(judge)
+
+    def trigger(self, resting: Order, proposal: Proposal) -> Order | None:
+        """Judge a resting order whose price has come, as a proposal made now at its trigger."""
+        triggered_at = self._context.clock.now()
+        proposal = replace(proposal, seen_price_usd=proposal.trigger_price_usd or ZERO)
+        evidence = self._research(proposal, triggered_at)
+
+        def judge(books: Books, now: datetime) -> Order | None:
+            if books.open_orders.get(resting.id) != resting:
+                return None  # cancelled meanwhile
+            order = replace(resting, time=now, token=self._token(books, proposal, evidence))
+            case = self._case(books, proposal, evidence, triggered_at, now)
+            return self._rule_on(books, order, case, evidence)
+
+        return self._place(judge)
+
+    def exit(self, mint: str) -> Order | None:
+        """Try the next step of a position's exit plan."""
+        return self._place(lambda books, now: self._judge_exit(books, mint, now))
+
+    def preview(self, proposal: Proposal, proposed_at: datetime) -> Verdict:
+        """What the engine would say now. Nothing is stored or traded."""
+        evidence = self._research(proposal, proposed_at)
+        return self._dry_run(proposal, evidence, proposed_at)
+
+    def drop_orphans(self, books: Books) -> None:
+        """Frees what a crash or an error left reserved. It was never signed, so it never left."""
+        for order in books.in_flight:
+            if order.state is OrderState.RESERVED and order.id not in self._executing:
+                cancel_order(books, order, "interrupted before it was signed")
+
+    def _place(self, judge: Callable[[Books, datetime], Order | None]) -> Order | None:
+        context, order = self._context, None
+        try:
+            with context.store.edit() as books:
+                now = context.clock.now()
+                turn_day(books, now)
+                if order := judge(books, now):
+                    self._executing.add(order.id)
+            if order:
+                _log(order)
+            if order and order.state is OrderState.RESERVED:
+                limits = context.settings.policy.limits_for(order.token.symbol)
+                context.executor.execute(order, limits)
+            return order
+        finally:
+            if order:
+                self._executing.discard(order.id)
+
+    def _research(self, proposal: Proposal, proposed_at: datetime) -> Evidence:
+        allowed = self._context.settings.policy.tokens.get(proposal.symbol)
+        if allowed is None or proposal.side is Side.SELL:
+            return Evidence()
+        evidence = self._researcher.gather(allowed)
+        if evidence.sellable is None and evidence.price:
+            # A sell quote costs a request, so it is asked for only if all else would pass.
+            verdict = self._dry_run(proposal, replace(evidence, sellable=True), proposed_at)
+            if verdict.outcome is not Outcome.REFUSED:
+                size_usd = verdict.approved_usd
+                evidence.sellable = self._researcher.can_sell(allowed, evidence.price, size_usd)
+                evidence.price = self._researcher.price(allowed.mint)
+        return evidence
+
+    def _dry_run(self, proposal: Proposal, evidence: Evidence, proposed_at: datetime) -> Verdict:
+        books, now = self._context.store.read(), self._context.clock.now()
+        case = self._case(books, proposal, evidence, proposed_at, now)
+        return decide(case, self._context.settings.policy)
+
+    def _token(self, books: Books, proposal: Proposal, evidence: Evidence) -> Token:
+        """The mint comes from the books or the config, and never from the desk."""
+        if proposal.side is Side.SELL and (position := books.position_in(proposal.symbol)):
+            return position.token
+        allowed = self._context.settings.policy.tokens.get(proposal.symbol)
+        decimals = evidence.price.decimals if evidence.price else 0
+        return Token(proposal.symbol, allowed.mint if allowed else "", decimals)
+
+    def _case(
+        self,
+        books: Books,
+        proposal: Proposal,
+        evidence: Evidence,
+        proposed_at: datetime,
+        now: datetime,
+    ) -> Case:
+        context, token = self._context, self._token(books, proposal, evidence)
+        age = now - proposed_at
+        return Case(
+            request_of(proposal),
+            account_of(books, context.switch.state(), context.settings.policy, now),
+            facts_of(books, token, proposal.side, evidence, now, proposal.seen_price_usd, age),
+        )
+
+    def _worth_keeping(self, case: Case) -> bool:
+        verdict = decide(case, self._context.settings.policy)
+        return not any(reason.code in _NOT_WORTH_KEEPING for reason in verdict.reasons)
+
+    def _decide(self, books: Books, order: Order, case: Case) -> Verdict:
+        verdict = decide(case, self._context.settings.policy)
+        books.journal.append(Judgement(order.id, order.time, case, verdict))
+        return verdict
+
+    def _rule_on(self, books: Books, order: Order, case: Case, evidence: Evidence) -> Order:
+        verdict = self._decide(books, order, case)
+        if verdict.outcome is Outcome.REFUSED:
+            return refuse_order(books, order, verdict.reasons, order.time)
+        if order.side is Side.BUY and evidence.price:
+            spend_raw, price_usd = USDC.raw(verdict.approved_usd), evidence.price.usd
+        else:
+            position = books.positions[order.token.mint]
+            share_sold = verdict.approved_usd / case.facts.sellable_usd
+            spend_raw, price_usd = int(books.sellable_raw(position) * share_sold), position.mark_usd
+        books.approved_at[f"{order.side} {order.token.symbol}"] = order.time
+        limits = self._context.settings.policy.limits_for(order.token.symbol)
+        return _reserve(books, order, verdict, spend_raw, price_usd, int(limits.max_slippage * BPS))
+
+    def _judge_exit(self, books: Books, mint: str, now: datetime) -> Order | None:
+        position = books.positions.get(mint)
+        if position is None or (plan := position.exit_plan) is None:
+            return None
+        piece_raw = exit_plan.next_piece_raw(plan, books.sellable_raw(position))
+        if piece_raw == 0:
+            return None
+        token, policy = position.token, self._context.settings.policy
+        usd = token.whole(piece_raw) * position.mark_usd
+        order = Order(
+            next_order_id(books), now, token, Side.SELL, plan.cause, OrderState.RESERVED, usd
+        )
+        case = Case(
+            Request(Side.SELL, token.symbol, usd, cause=plan.cause),
+            account_of(books, self._context.switch.state(), policy, now),
+            facts_of(books, token, Side.SELL, Evidence(), now),
+        )
+        verdict = self._decide(books, order, case)
+        if verdict.outcome is Outcome.REFUSED:
+            return refuse_order(books, order, verdict.reasons, now)
+        slippage_bps = exit_plan.slippage_bps(plan, policy.limits_for(token.symbol))
+        return _reserve(books, order, verdict, piece_raw, position.mark_usd, slippage_bps)
+
+
+def _reserve(
+    books: Books,
+    order: Order,
+    verdict: Verdict,
+    spend_raw: int,
+    price_usd: Decimal,
+    slippage_bps: int,
+) -> Order:
+    reserved = replace(
+        order,
+        state=OrderState.RESERVED,
+        usd=verdict.approved_usd,
+        spend_raw=spend_raw,
+        reference_price_usd=price_usd,
+        slippage_bps=slippage_bps,
+        reasons=verdict.reasons,
+    )
+    return put_order(books, reserved)
+
+
+def _rest(books: Books, order: Order) -> Order:
+    """One resting order a token: the desk's newer view replaces its older one."""
+    for earlier in books.resting:
+        if earlier.token.mint == order.token.mint:
+            cancel_order(books, earlier, f"replaced by {order.id}")
+    return put_order(books, order)
+
+
+def _log(order: Order) -> None:
+    logger.bind(order=order.id).info(
+        "{} {} {} ({}): {}{}",
+        order.side,
+        dollars_text(order.usd),
+        order.token.symbol,
+        order.cause,
+        "approved" if order.state is OrderState.RESERVED else order.state,
+        "".join(f"; {reason}" for reason in order.reasons),
+    )

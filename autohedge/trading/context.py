@@ -1,0 +1,22 @@
+"""What trading runs on. Live, paper and backtest differ only in what they put here."""
+
+from dataclasses import dataclass
+
+from autohedge.config.settings import Settings
+from autohedge.domain.alerts import Alerter
+from autohedge.domain.clock import Clock
+from autohedge.domain.market import Market
+from autohedge.execution.executor import Executor
+from autohedge.execution.switch import Switch
+from autohedge.ledger.store import Store
+
+
+@dataclass
+class Context:
+    settings: Settings
+    clock: Clock
+    store: Store
+    market: Market
+    executor: Executor
+    switch: Switch
+    alert: Alerter

@@ -1,0 +1,110 @@
+"""One run of a watchlist: brief the desk, then put what it proposes to the risk engine."""
+
+from dataclasses import replace
+from datetime import datetime
+
+from loguru import logger
+
+from autohedge.config.settings import Watchlist
+from autohedge.domain.alerts import Alert, AlertKind
+from autohedge.domain.desk import Advice, Brief, Desk, DeskEvent
+from autohedge.domain.errors import DeskError
+from autohedge.domain.money import BPS
+from autohedge.domain.proposals import Side, StopMove
+from autohedge.domain.states import TradingState
+from autohedge.domain.text import printable
+from autohedge.ledger.records import Run, RunState
+from autohedge.risk.protection import tighten
+from autohedge.trading.briefing import write_brief
+from autohedge.trading.broker import Broker
+from autohedge.trading.clerk import RunClerk
+from autohedge.trading.context import Context
+
+
+class Cycle:
+    def __init__(self, context: Context, broker: Broker, desk: Desk) -> None:
+        self._context = context
+        self._broker = broker
+        self.desk = desk
+
+    def run(self, watchlist: Watchlist) -> Run:
+        run = self._begin(watchlist)
+        clerk = RunClerk(self._context, run.id)
+        state, note = RunState.ERROR, "it ended with an unexpected error; see the log"
+        with logger.contextualize(run=run.id):
+            try:
+                state, note = self._consult(watchlist, run, clerk)
+            except DeskError as error:
+                note = str(error)
+            finally:
+                run = self._end(replace(run, state=state, note=printable(note), usage=clerk.usage))
+        return run
+
+    def _begin(self, watchlist: Watchlist) -> Run:
+        """Stored first, so that a restart loop sees that this run has had its turn."""
+        with self._context.store.edit() as books:
+            now = self._context.clock.now()
+            books.runs_made += 1
+            books.run_started_at[watchlist.name] = now
+            run = Run(f"r{books.runs_made}", now, watchlist.name, watchlist.task, self.desk.label)
+            books.journal.append(run)
+        return run
+
+    def _consult(self, watchlist: Watchlist, run: Run, clerk: RunClerk) -> tuple[RunState, str]:
+        context = self._context
+        books = context.store.read()
+        state = books.state(context.switch.state())
+        # A paused desk may still sell, or tighten a stop.
+        if state is not TradingState.ACTIVE and not (
+            state is TradingState.PAUSED and books.positions
+        ):
+            return RunState.SKIPPED, f"trading is {state}"
+        brief, left_out = write_brief(context, watchlist.task, watchlist.tokens, watchlist.deadline)
+        for symbol, why in left_out.items():
+            clerk.record(DeskEvent("desk", symbol, "skipped", f"No data: {why}", {}))
+        if not brief.candidates:
+            whys = "; ".join(f"{symbol}: {why}" for symbol, why in left_out.items())
+            return RunState.ERROR, f"no token had sound data ({whys})"
+        advice = self.desk.advise(brief, clerk)
+        self._act(advice, brief, run, run.time + watchlist.deadline)
+        if advice.errors:
+            return RunState.ERROR, "; ".join(advice.errors)
+        wishes = [f"{proposal.side} {proposal.symbol}" for proposal in advice.proposals]
+        return RunState.DONE, ", ".join(wishes) or "hold"
+
+    def _act(self, advice: Advice, brief: Brief, run: Run, deadline: datetime) -> None:
+        if advice.stop_moves:
+            self._move_stops(advice.stop_moves)
+        # Sales first: they free headroom, and never wait for a request.
+        for proposal in sorted(advice.proposals, key=lambda each: each.side is Side.BUY):
+            if self._context.clock.now() > deadline:
+                raise DeskError(f"the deadline passed before {proposal.side} {proposal.symbol}")
+            self._broker.submit(proposal, replace(run, time=brief.time))
+
+    def _move_stops(self, moves: tuple[StopMove, ...]) -> None:
+        policy = self._context.settings.policy
+        with self._context.store.edit() as books:
+            for move in moves:
+                position = books.position_in(move.symbol)
+                # Any nearer, and a stop would be a sale that skips the desk's minimum hold.
+                nearest_bps = policy.limits_for(move.symbol).min_stop_distance * BPS
+                if position and move.stop_distance_bps >= nearest_bps:
+                    position.protection = tighten(
+                        position.protection, position.mark_usd, move.stop_distance_bps
+                    )
+
+    def _end(self, run: Run) -> Run:
+        with self._context.store.edit() as books:
+            books.journal.append(run)
+            streak = books.desk_error_streaks.pop(run.watchlist, 0)
+            if run.state is RunState.ERROR:
+                streak = books.desk_error_streaks[run.watchlist] = streak + 1
+        level = "WARNING" if run.state is RunState.ERROR else "INFO"
+        logger.log(level, "{} by {}: {}: {}", run.watchlist, run.desk, run.state, run.note)
+        if (
+            run.state is RunState.ERROR
+            and streak >= self._context.settings.agents.alert_after_errors
+        ):
+            message = f"{streak} runs of {run.watchlist} in a row failed. {run.id}: {run.note}"
+            self._context.alert(Alert(AlertKind.DESK_ERRORS, message, run.watchlist))
+        return run

@@ -1,0 +1,166 @@
+"""An account's present state, as `status --json` prints it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from decimal import Decimal
+from typing import Any
+
+from autohedge.config.settings import Settings
+from autohedge.domain.money import ZERO, cents_text, dollars_text, exact_text, price_text
+from autohedge.domain.states import TradingState
+from autohedge.domain.verdicts import Code
+from autohedge.ledger.books import Books, Position
+from autohedge.risk.capacity import capacity, caps_on, headroom_usd
+from autohedge.risk.case import DUST_USD, Account, equity_usd
+from autohedge.risk.limits import Policy
+from autohedge.trading.cases import account_of
+
+_ACCOUNT_CAPS = (Code.MAX_EXPOSURE, Code.LOSS_BUDGET, Code.MAX_DAILY_TURNOVER)
+
+
+@dataclass(frozen=True)
+class LimitUse:
+    code: Code
+    used: Decimal
+    limit: Decimal
+    subject: str = ""  # a symbol or group
+    in_dollars: bool = True
+
+    @property
+    def headroom(self) -> Decimal:
+        return max(ZERO, self.limit - self.used)
+
+    def as_json(self) -> dict[str, str]:
+        text = cents_text if self.in_dollars else str
+        figures = {"used": self.used, "limit": self.limit, "headroom": self.headroom}
+        return {"code": self.code, "subject": self.subject} | {
+            name: text(figure) for name, figure in figures.items()
+        }
+
+
+@dataclass(frozen=True)
+class Status:
+    settings: Settings
+    books: Books
+    state: TradingState
+    running: bool
+    desk: str
+    limits: list[LimitUse]
+    capacity_usd: Decimal
+    capacity_set_by: Code
+    warnings: list[str]
+
+    def as_json(self) -> dict[str, Any]:
+        books = self.books
+        return {
+            "mode": self.settings.mode,
+            "state": self.state,
+            "running": self.running,
+            "desk": self.desk,
+            "equity_usd": exact_text(books.equity_usd),
+            "cash_usd": exact_text(books.cash_usd),
+            "day_pnl_usd": exact_text(books.day_pnl_usd),
+            "total_pnl_usd": exact_text(books.equity_usd - books.contributed_usd),
+            "day_model_spend_usd": exact_text(books.day.model_usage.usd),
+            "total_model_spend_usd": exact_text(books.model_usage.usd),
+            "breakers": list(books.breakers),
+            "orders_in_flight": len(books.in_flight),
+            "orders_resting": len(books.resting),
+            "positions": [_position_json(position) for position in books.positions.values()],
+            "limits": [use.as_json() for use in self.limits],
+            "capacity_usd": cents_text(self.capacity_usd),
+            "capacity_set_by": self.capacity_set_by,
+            "guarded_at": books.guarded_at.isoformat() if books.guarded_at else None,
+            "warnings": self.warnings,
+        }
+
+
+def status_of(
+    settings: Settings, books: Books, switch: TradingState, running: bool, desk: str, now: datetime
+) -> Status:
+    policy = settings.policy
+    account = account_of(books, switch, policy, now)
+    warnings = [*books.differences.values(), *capacity_warnings(account, policy)]
+    if books.positions and (not running or switch is TradingState.KILLED):
+        why = "the kill switch is on" if running else "the daemon is not running"
+        warnings.insert(0, f"No stop is being watched, because {why}.")
+    elif running and account.unpriced:
+        warnings.append(f"Entries are blocked: no current price for {', '.join(account.unpriced)}.")
+    return Status(
+        settings,
+        books,
+        account.state,
+        running,
+        desk,
+        _limit_uses(books, account, policy),
+        *capacity(account, policy),
+        warnings,
+    )
+
+
+def capacity_warnings(account: Account, policy: Policy) -> list[str]:
+    equity = equity_usd(account)
+    flat = Account(equity, (), equity, equity, equity)
+    tokens = policy.tokens.values()
+    if not tokens or any(
+        headroom_usd(t.symbol, flat, policy) >= t.limits.min_order for t in tokens
+    ):
+        return []
+    return [
+        f"With {dollars_text(equity)} of equity no order can reach min_order "
+        f"({dollars_text(policy.limits.min_order)}). Add cash, or raise the limits."
+    ]
+
+
+def _limit_uses(books: Books, account: Account, policy: Policy) -> list[LimitUse]:
+    limits, equity = policy.limits, books.equity_usd
+    held = [each for each in account.positions if each.value_usd >= DUST_USD]
+    counts = (
+        (Code.MAX_OPEN_POSITIONS, len(held), limits.max_open_positions),
+        (Code.MAX_DAILY_TRADES, account.trades_today, limits.max_daily_trades),
+        (Code.MAX_LOSING_STREAK, books.losing_streak, limits.max_losing_streak),
+        (Code.MAX_FAILURE_STREAK, books.failure_streak, limits.max_failure_streak),
+    )
+    uses = [
+        LimitUse(
+            Code.MAX_DAILY_LOSS,
+            max(ZERO, account.day_baseline_usd - equity),
+            limits.max_daily_loss.of(account.opening_equity_usd),
+        ),
+        LimitUse(
+            Code.MAX_DRAWDOWN,
+            max(ZERO, account.peak_equity_usd - equity),
+            limits.max_drawdown.of(account.peak_equity_usd),
+        ),
+    ]
+    # Any token shows the account's caps; a held one shows its own and its group's as well.
+    symbols = [each.symbol for each in held if each.symbol in policy.tokens]
+    for symbol in symbols or list(policy.tokens)[:1]:
+        subjects = dict.fromkeys(_ACCOUNT_CAPS, "")
+        if symbols:
+            group = policy.tokens[symbol].group or ""
+            subjects |= {Code.MAX_POSITION: symbol, Code.MAX_GROUP_EXPOSURE: group}
+        uses += [
+            LimitUse(cap.code, max(ZERO, cap.used_usd), cap.limit_usd, subjects[cap.code])
+            for cap in caps_on(symbol, account, policy)
+            if cap.code in subjects
+        ]
+    uses += [LimitUse(code, Decimal(used), Decimal(most), "", False) for code, used, most in counts]
+    return sorted(dict.fromkeys(uses), key=lambda use: bool(use.subject))
+
+
+def _position_json(position: Position) -> dict[str, Any]:
+    protection = position.protection
+    target_usd = protection.take_profit_usd
+    return {
+        "symbol": position.token.symbol,
+        "mint": position.token.mint,
+        "amount_raw": str(position.amount_raw),
+        "value_usd": exact_text(position.value_usd),
+        "cost_usd": exact_text(position.cost_usd),
+        "price_usd": price_text(position.mark_usd),
+        "stop_usd": price_text(protection.stop_usd),
+        "take_profit_usd": price_text(target_usd) if target_usd else None,
+        "exit_by": protection.exit_by.isoformat() if protection.exit_by else None,
+        "exiting": position.exit_plan.cause if position.exit_plan else None,
+    }
