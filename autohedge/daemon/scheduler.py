@@ -101,8 +101,8 @@ class Scheduler:
                 self._spawn(f"job {name}", partial(self._repeat, name))
         self._timer.start()
 
-    def stop(self) -> None:
-        """Starts no more runs, and waits for those under way: their own deadlines bound that."""
+    def stop(self, interrupt: Job = lambda: None) -> None:
+        """Starts no more runs, calls `interrupt` to hurry those under way, and waits for them."""
         with self._lock:
             stops_timer = self._started and not self._stopped
             self._stopped = True
@@ -110,6 +110,7 @@ class Scheduler:
                 loop.wake.set()
         if stops_timer and self._timer.running:
             self._timer.shutdown()
+        interrupt()
         for thread in self._threads.values():
             if thread is not current_thread():
                 thread.join()

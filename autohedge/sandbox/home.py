@@ -14,7 +14,7 @@ from autohedge.sandbox.server import Sandbox
 
 _MARKER = "sandbox.json"
 _KEY_FILE = "sandbox-wallet.json"
-_EARLIER_RUN = ("paper.db*", "live.db*", "KILL", _KEY_FILE)
+_EARLIER_RUN = ("paper.db*", "live.db*", "KILL", "FLATTEN", _KEY_FILE)
 _OUR_VARIABLES = (b"SOLANA_RPC_URL=", b"WALLET_KEY_FILE=")
 
 _CONFIG = """\
@@ -108,8 +108,8 @@ def _config_text(sandbox: Sandbox, model: str) -> str:
         sandbox=sandbox,
         label=sandbox.tape.label,
         mode=sandbox.mode,
-        model=_toml(model),
-        symbols=_toml(symbols),
+        model=_quoted(model),
+        symbols=_quoted(symbols),
         token_tables="".join(_token_table(sandbox, symbol) for symbol in symbols),
     )
 
@@ -121,11 +121,11 @@ def _token_table(sandbox: Sandbox, symbol: str) -> str:
         lines += f'mint = "{listing.token.mint}"  # made up: it exists only in the sandbox\n'
     if listing.has_authorities:
         powers = ["freeze", "delegate"] if listing.is_stock else ["freeze"]
-        lines += f"accept_powers = {_toml(powers)}  # its issuer has these on mainnet too\n"
-    return lines and f"\n[tokens.{_toml(symbol)}]\n{lines}"
+        lines += f"accept_powers = {_quoted(powers)}  # its issuer has these on mainnet too\n"
+    return lines and f"\n[tokens.{_quoted(symbol)}]\n{lines}"
 
 
-def _toml(value: str | list[str]) -> str:
+def _quoted(value: str | list[str]) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
@@ -134,6 +134,11 @@ def _write_secrets(sandbox: Sandbox, folder: Path) -> None:
     env_file = folder / ".env"
     earlier = env_file.read_bytes().splitlines() if env_file.exists() else []
     lines = [line for line in earlier if not line.startswith(_OUR_VARIABLES)]
+    if sandbox.wallet:
+        key_file = folder / _KEY_FILE
+        _write(key_file, sandbox.owner.keypair.to_json().encode())
+        lines.append(f"SOLANA_RPC_URL={sandbox.rpc_url}".encode())
+        lines.append(f"WALLET_KEY_FILE={_quoted(str(key_file))}".encode())
     if lines or earlier:
         _write(env_file, b"".join(line + b"\n" for line in lines))
 

@@ -1,0 +1,3 @@
+from autohedge.cli.main import main
+
+main()

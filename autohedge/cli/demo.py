@@ -1,0 +1,66 @@
+"""`demo`: the sandbox and the daemon in one process, with a live view."""
+
+import math
+import tempfile
+import time
+from collections.abc import Iterator
+from datetime import datetime
+from pathlib import Path
+from threading import Event
+
+import click
+
+from autohedge.cli.demo_view import DemoView
+from autohedge.cli.options import current_home, home_options, home_was_given
+from autohedge.cli.sandbox import from_option, market_option, seed_option, serve
+from autohedge.cli.session import open_session
+from autohedge.config.home import Home
+from autohedge.config.loading import load_secrets
+from autohedge.config.secrets import Secrets
+from autohedge.daemon.service import open_service
+from autohedge.daemon.signals import stop_on_signals
+
+_FRAME_SECONDS = 0.5
+
+
+@click.command()
+@click.option(
+    "--seconds",
+    type=click.IntRange(0),
+    default=60,
+    show_default=True,
+    help="How long to run; 0 is until Ctrl-C.",
+)
+@market_option
+@from_option
+@seed_option
+@click.option("--model", default="rules", show_default=True, help="The desk: rules, or an LLM.")
+@home_options
+def demo(seconds: int, market: Path | None, start: datetime | None, seed: int, model: str) -> None:
+    """Watch the daemon trade in a sandbox. It needs no keys and touches no real money."""
+    folder = current_home().path if home_was_given() else tempfile.mkdtemp(prefix="autohedge-demo-")
+    home, stop = Home.locate(Path(folder)), stop_on_signals()
+    with (
+        serve(home.path, "paper", market, start, seed, model=model) as sandbox,
+        open_session(home, _sandbox_secrets(home), terminal=False) as session,
+        open_service(home, session.settings, session.secrets, session.alerts) as service,
+    ):
+        view = DemoView(home, session.settings, service.engine.ledger, sandbox.tape)
+        with service.running():
+            view.show(_frames(seconds or math.inf, stop))
+        view.sum_up()
+
+
+def _sandbox_secrets(home: Home) -> Secrets:
+    """Model keys pass. Nothing else of the user's own has any business in a demo."""
+    own = load_secrets(home)
+    return Secrets.model_construct(
+        openai_api_key=own.openai_api_key, anthropic_api_key=own.anthropic_api_key
+    )
+
+
+def _frames(seconds: float, stop: Event) -> Iterator[None]:
+    end = time.monotonic() + seconds
+    yield
+    while time.monotonic() < end and not stop.wait(_FRAME_SECONDS):
+        yield

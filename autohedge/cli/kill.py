@@ -1,0 +1,91 @@
+"""`kill`. It sets the switch before it reads anything that could be broken or slow."""
+
+from pathlib import Path
+
+import click
+
+from autohedge.cli.options import current_home, home_options, json_option, print_json
+from autohedge.config.home import MODES, Home
+from autohedge.domain.errors import LedgerError
+from autohedge.domain.text import printable
+from autohedge.execution.switch import KillSwitch
+from autohedge.ledger.glance import Glance, glance
+
+_LEDGER_WAIT_SECONDS = 1.0
+
+
+@click.command()
+@click.option("--flatten", is_flag=True, help="Stop entries, sell every position, and then halt.")
+@home_options
+@json_option
+def kill(flatten: bool, as_json: bool) -> None:
+    """Stop all signing, stops included, until `resume`. Orders already sent may still land."""
+    home = current_home()
+    home.require_account()
+    switch = KillSwitch(home.path)
+    if flatten:
+        switch.flatten()
+        click.echo(f"Entries are stopped in {home.path}. Selling everything.", err=as_json)
+        from autohedge.cli.selling import sell_everything
+
+        sell_everything(home, as_json)
+        return
+    switch.kill()
+    if not as_json:
+        click.echo(f"Killed {home.path}. Nothing more will be signed until `autohedge resume`.")
+    left, problems = _survey(home)
+    if as_json:
+        print_json(
+            {
+                "home": str(home.path),
+                "state": switch.state(),
+                "positions_without_stops": left.positions,
+                "orders_in_flight": left.in_flight,
+                "orders_cancelled": left.resting,
+                "problems": problems,
+            }
+        )
+    else:
+        _describe(left, problems)
+
+
+def _survey(home: Home) -> tuple[Glance, list[str]]:
+    left, problems = Glance([], [], []), []
+    modes = [mode for mode in MODES if home.ledger_file(mode).exists()]
+    for mode in modes:
+        try:
+            found = glance(home.ledger_file(mode))
+            for everything, names in zip(left, found, strict=True):
+                everything += [f"{name} ({mode})" if len(modes) > 1 else name for name in names]
+            if found.resting:
+                _cancel_resting(home.ledger_file(mode), mode)
+        except LedgerError as error:
+            problems.append(str(error))
+    return left, problems
+
+
+def _cancel_resting(path: Path, mode: str) -> None:
+    """If the ledger is locked, the guard or `resume` does it: they cannot trigger before then."""
+    from autohedge.ledger.order_book import cancel_resting
+    from autohedge.ledger.sqlite import Ledger
+
+    with Ledger(path, mode, _LEDGER_WAIT_SECONDS) as ledger, ledger.edit() as books:
+        cancel_resting(books, "by the kill switch")
+
+
+def _describe(left: Glance, problems: list[str]) -> None:
+    def listed(names: list[str]) -> str:
+        return ", ".join(map(printable, names))
+
+    if left.in_flight:
+        click.echo(f"In flight, and may still land: {listed(left.in_flight)}.")
+    if left.resting:
+        click.echo(f"Resting orders cancelled: {listed(left.resting)}.")
+    if left.positions:
+        click.echo(f"These positions now have no stop: {listed(left.positions)}.")
+        click.echo("  To sell them:            autohedge kill --flatten")
+        click.echo("  To pause, with stops on: autohedge resume --keep-paused")
+    elif not problems:
+        click.echo("There are no open positions.")
+    for problem in problems:
+        click.echo(f"The switch is on, but {problem}. Any open position has no stop.")

@@ -1,0 +1,69 @@
+"""The `autohedge` command. A subcommand's module is loaded only when it is used."""
+
+import sys
+from importlib import import_module
+
+import click
+
+from autohedge.cli.options import home_options
+from autohedge.domain.errors import AutoHedgeError, BadInputError
+
+# Section: {command: (module in this package, summary)}
+COMMANDS = {
+    "Start": {
+        "demo": ("demo", "Watch the daemon trade in a sandbox, with no keys."),
+        "init": ("setup", "Write a commented paper config."),
+        "run": ("run", "Run the daemon."),
+        "sandbox": ("sandbox", "Serve a local market, and write a home that uses it."),
+    },
+    "Control": {
+        "kill": ("kill", "Stop all signing, or sell everything first with --flatten."),
+        "pause": ("controls", "Stop entries. Stops keep working."),
+        "resume": ("controls", "Clear a pause, the kill switch or a breaker."),
+        "close": ("selling", "Sell one position."),
+        "cancel": ("controls", "Cancel a resting order."),
+    },
+    "Look": {
+        "status": ("status", "Show equity, positions and the use of each limit."),
+        "orders": ("orders", "List orders, refused ones too."),
+        "risk": ("risk_check", "Ask what the limits would do with an order."),
+    },
+}
+_MODULES = {name: entry[0] for section in COMMANDS.values() for name, entry in section.items()}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return super().get_command(ctx, cmd_name)
+        module = import_module(f"autohedge.cli.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _MODULES))
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), section[name][1]) for name in section])
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="autohedge-daemon", message="autohedge %(version)s")
+@home_options
+def autohedge() -> None:
+    """An LLM trading daemon for Solana. Its agents only propose: a risk engine decides."""
+
+
+def main() -> None:
+    try:
+        autohedge(prog_name="autohedge")
+    except AutoHedgeError as error:
+        click.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, BadInputError) else 1)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        click.echo(f"Error: {where}{error.strerror or error}", err=True)
+        sys.exit(1)

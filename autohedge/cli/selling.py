@@ -1,0 +1,118 @@
+"""`close` and `kill --flatten`: ask for a sale, and see it through with or without a daemon."""
+
+import time
+from collections.abc import Callable
+
+import click
+
+from autohedge.cli.options import current_home, home_options, json_option, print_json
+from autohedge.cli.orders import why
+from autohedge.cli.session import Session, open_session
+from autohedge.config.home import Home
+from autohedge.daemon.engine import open_engine
+from autohedge.domain.clock import SystemClock
+from autohedge.domain.errors import AutoHedgeError
+from autohedge.domain.money import dollars_text
+from autohedge.domain.orders import Order
+from autohedge.domain.states import TradingState
+from autohedge.domain.text import printable
+from autohedge.execution.home_lock import HomeBusyError, daemon_is_running, lock_holder
+from autohedge.execution.switch import KillSwitch
+from autohedge.ledger.books import Books, Position
+from autohedge.ledger.sqlite import Ledger
+from autohedge.trading.account import open_ledger
+from autohedge.trading.controls import request_close
+
+_PATIENCE_SECONDS = 180
+_PATIENCE_FAILURES = 8
+_POLL_SECONDS = 0.2
+
+
+@click.command()
+@click.argument("symbol")
+@home_options
+@json_option
+def close(symbol: str, as_json: bool) -> None:
+    """Sell the whole of one position now."""
+    home, now = current_home(), SystemClock().now()
+    switch = KillSwitch(home.path)
+    with open_session(home) as session, open_ledger(home, session.settings, now) as ledger:
+        if switch.state() is TradingState.KILLED:
+            raise AutoHedgeError(
+                "the kill switch is on, so nothing can be signed. Run `autohedge resume "
+                "--keep-paused` first, or `autohedge kill --flatten` to sell everything."
+            )
+        position = request_close(ledger, symbol, now)
+
+        def unsold(books: Books) -> list[Position]:
+            return [each for each in books.positions.values() if each.token == position.token]
+
+        _see_through(session, ledger, unsold, lambda: not unsold(ledger.read()))
+        _report(home, ledger, [position], unsold(ledger.read()), as_json)
+
+
+def sell_everything(home: Home, as_json: bool) -> None:
+    """The switch is already set to flatten."""
+    switch, now = KillSwitch(home.path), SystemClock().now()
+
+    def unsold(books: Books) -> list[Position]:
+        return list(books.positions.values())
+
+    with open_session(home) as session, open_ledger(home, session.settings, now) as ledger:
+        held = unsold(ledger.read())
+        _see_through(session, ledger, unsold, lambda: switch.state() is not TradingState.FLATTENING)
+        _report(home, ledger, held, unsold(ledger.read()), as_json)
+
+
+def _see_through(
+    session: Session,
+    ledger: Ledger,
+    unsold: Callable[[Books], list[Position]],
+    is_done: Callable[[], bool],
+) -> None:
+    """Waits on the daemon, and does its job if there is none or it dies meanwhile."""
+    home, give_up_at = session.home, time.monotonic() + _PATIENCE_SECONDS
+
+    def is_over() -> bool:
+        books = ledger.read()
+        plans = [position.exit_plan for position in unsold(books)]
+        stuck = plans and all(plan and plan.failures >= _PATIENCE_FAILURES for plan in plans)
+        return (
+            is_done()
+            or (bool(stuck) and not books.in_flight)
+            or KillSwitch(home.path).state() is TradingState.KILLED
+            or time.monotonic() > give_up_at
+        )
+
+    while not is_over():
+        if lock_holder(home.path):
+            time.sleep(_POLL_SECONDS)
+            continue
+        try:
+            with open_engine(
+                home, session.settings, session.secrets, session.alerts, "command"
+            ) as engine:
+                engine.guard_until(is_over)
+        except HomeBusyError:
+            continue
+
+
+def _report(
+    home: Home, ledger: Ledger, asked: list[Position], unsold: list[Position], as_json: bool
+) -> None:
+    state = ledger.read().state(KillSwitch(home.path).state())
+    left = {position.token.symbol: position for position in unsold}
+    sold = [each.token.symbol for each in asked if each.token.symbol not in left]
+    if as_json:
+        print_json({"home": str(home.path), "state": state, "sold": sold, "unsold": list(left)})
+    else:
+        click.echo(f"Sold {', '.join(sold) or 'nothing'}. {home.path} is {state}.")
+    if not left and state is not TradingState.FLATTENING:
+        return
+    whys = {order.token.symbol: printable(why(order)) for order in ledger.history(Order, last=200)}
+    lines = [
+        f"  {symbol}, {dollars_text(position.value_usd)}: {whys.get(symbol, 'not tried')}"
+        for symbol, position in left.items()
+    ] or ["  an order is still in flight"]
+    who = "The daemon keeps trying." if daemon_is_running(home.path) else "Run this again to retry."
+    raise AutoHedgeError("\n".join(["could not sell:", *lines, who]))

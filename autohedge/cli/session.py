@@ -1,0 +1,35 @@
+"""Settings, secrets, scrubbed logs and alerts, for a command that may trade."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+
+from autohedge.config.home import Home
+from autohedge.config.loading import load_secrets, load_settings
+from autohedge.config.secrets import Secrets
+from autohedge.config.settings import Settings
+from autohedge.daemon.alerts import Alerts
+from autohedge.daemon.logs import start_logging
+from autohedge.daemon.scrubbing import Scrubber
+from autohedge.domain.clock import SystemClock
+
+
+@dataclass(frozen=True)
+class Session:
+    home: Home
+    settings: Settings
+    secrets: Secrets
+    alerts: Alerts
+
+
+@contextmanager
+def open_session(
+    home: Home, secrets: Secrets | None = None, *, terminal: bool = True, json_logs: bool = False
+) -> Iterator[Session]:
+    secrets = secrets or load_secrets(home)
+    settings = load_settings(home)
+    home.path.mkdir(mode=0o700, parents=True, exist_ok=True)  # --config may be elsewhere
+    scrubber = Scrubber(secrets)
+    start_logging(home.log_folder, scrubber, terminal=terminal, json_lines=json_logs)
+    with closing(Alerts(secrets, scrubber, SystemClock())) as alerts:
+        yield Session(home, settings, secrets, alerts)

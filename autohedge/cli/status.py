@@ -1,0 +1,120 @@
+"""`status`."""
+
+from decimal import Decimal
+
+import click
+from rich.console import Group, RenderableType
+from rich.text import Text
+
+from autohedge.agents.rules import RulesDesk
+from autohedge.cli.options import current_home, home_options, json_option, print_json
+from autohedge.cli.tables import console, table
+from autohedge.config.agents import RULES_MODEL
+from autohedge.config.home import Home
+from autohedge.config.loading import load_settings
+from autohedge.config.settings import Settings
+from autohedge.domain.clock import SystemClock
+from autohedge.domain.money import dollars_text, price_text
+from autohedge.domain.states import TradingState
+from autohedge.domain.text import printable
+from autohedge.execution.home_lock import daemon_is_running
+from autohedge.execution.switch import KillSwitch
+from autohedge.ledger.books import Books, Position
+from autohedge.trading.account import read_books
+from autohedge.trading.status import LimitUse, Status, status_of
+
+_BAR_CELLS = 10
+
+
+@click.command()
+@home_options
+@json_option
+def status(as_json: bool) -> None:
+    """Show equity, positions and the use of each limit, as of the guard's last round."""
+    home = current_home()
+    settings = load_settings(home)
+    now = read_status(home, settings, read_books(home, settings, SystemClock().now()))
+    if as_json:
+        print_json({"home": str(home.path)} | now.as_json())
+    else:
+        parts = [summary(now), positions_table(now), limits_table(now.limits), _capacity(now)]
+        console().print(Text(str(home.path), "dim"), spaced(parts))
+
+
+def read_status(home: Home, settings: Settings, books: Books) -> Status:
+    switch, running = KillSwitch(home.path).state(), daemon_is_running(home.path)
+    desk = RulesDesk.label if settings.agents.model == RULES_MODEL else settings.agents.model
+    return status_of(settings, books, switch, running, desk, SystemClock().now())
+
+
+def spaced(parts: list[RenderableType]) -> Group:
+    return Group(*[each for part in parts for each in (part, "")][:-1])
+
+
+def summary(status: Status) -> Text:
+    books = status.books
+    colour = "green" if status.state is TradingState.ACTIVE else "red"
+    text = Text.assemble(
+        (f"{status.settings.mode} ", "bold"),
+        (status.state, f"bold {colour}"),
+        f", daemon {'running' if status.running else 'stopped'}, desk {printable(status.desk)}\n",
+        "Equity ",
+        (dollars_text(books.equity_usd), "bold"),
+        f"   Cash {dollars_text(books.cash_usd)}   Today ",
+        _signed(books.day_pnl_usd),
+        "   Total ",
+        _signed(books.equity_usd - books.contributed_usd),
+    )
+    if books.model_usage.calls:
+        today, total = books.day.model_usage.usd, books.model_usage.usd
+        text += f"\nModel spend {dollars_text(today)} today, {dollars_text(total)} in all"
+    if books.open_orders:
+        text += f"\nOrders: {len(books.in_flight)} in flight, {len(books.resting)} resting"
+    for name, trip in books.breakers.items():
+        text.append(f"\nBreaker {name} tripped at {trip.time:%F %H:%M} UTC ({trip.reason})", "red")
+    for warning in status.warnings:
+        text.append(f"\n{printable(warning)}", "yellow")
+    return text
+
+
+def positions_table(status: Status) -> RenderableType:
+    if not status.books.positions:
+        return Text("No positions.", "dim")
+    headers = ("Token", ">Value", ">Gain", ">Price", ">Stop", "")
+    return table("Positions", headers, map(_position_row, status.books.positions.values()))
+
+
+def limits_table(uses: list[LimitUse]) -> RenderableType:
+    return table("Limits", ("Limit", ">Used", ">Of", ">Headroom", ""), map(_limit_row, uses))
+
+
+def _position_row(position: Position) -> list[str | Text]:
+    return [
+        position.token.symbol,
+        dollars_text(position.value_usd),
+        _signed(position.value_usd - position.cost_usd),
+        price_text(position.mark_usd),
+        price_text(position.protection.stop_usd),
+        f"selling: {position.exit_plan.cause}" if position.exit_plan else "",
+    ]
+
+
+def _limit_row(use: LimitUse) -> list[str | Text]:
+    text = dollars_text if use.in_dollars else str
+    share = min(use.used / use.limit, Decimal(1)) if use.limit > 0 else Decimal(0)
+    filled = round(share * _BAR_CELLS)
+    colour = "red" if share >= Decimal("0.9") else "cyan"
+    bar = Text.assemble(("#" * filled, colour), ("." * (_BAR_CELLS - filled), "dim"))
+    return [f"{use.code} {use.subject}", text(use.used), text(use.limit), text(use.headroom), bar]
+
+
+def _capacity(status: Status) -> str:
+    return (
+        f"With 5% stops, at most {dollars_text(status.capacity_usd)} can be invested, "
+        f"set by {status.capacity_set_by}."
+    )
+
+
+def _signed(usd: Decimal) -> Text:
+    text = dollars_text(usd)
+    return Text(text, "red") if text.startswith("-") else Text(f"+{text}", "green")
