@@ -37,7 +37,7 @@ class ExecuteFault(StrEnum):
     LANDS_REPLY_500 = auto()
     LANDS_REPLY_FAILED = auto()  # "Failed", code -1000
     LANDS_REPLY_EXPIRED = auto()  # "Failed", code -1005
-    LANDS_LATE = auto()  # "Failed", code -1006; lands in the last block that its hash allows
+    LANDS_LATE = auto()  # "Failed", code -1006; fills in the last block that its hash allows
     NEVER_LANDS = auto()  # "Failed", code -1000
     REVERTS = auto()  # lands with error 6001, and the fee is charged
 

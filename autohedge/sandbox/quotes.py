@@ -3,9 +3,8 @@
 from uuid import uuid4
 
 from autohedge.domain.tokens import SOL, USDC
-from autohedge.sandbox.faults import Fault
 from autohedge.sandbox.market import BPS, Market, Quote
-from autohedge.sandbox.wire import Json, Reply, Request, json_reply
+from autohedge.sandbox.wire import Json, Request
 
 U64_MAX = 2**64 - 1
 _AUTOMATIC_SLIPPAGE_BPS = 150  # wider than a careful client allows: Jupiter promises no ceiling
@@ -32,10 +31,6 @@ def minimum_out(quote: Quote, slippage_bps: int) -> int:
 def fee_mint(quote: Quote) -> str:
     mints = (quote.sold.token.mint, quote.bought.token.mint)
     return next((mint for mint in (SOL.mint, USDC.mint) if mint in mints), mints[0])
-
-
-def quote_only(market: Market, request: Request, _: Fault | None) -> Reply:
-    return json_reply(quote_body(read_quote(market, request), read_slippage_bps(request), request))
 
 
 def quote_body(quote: Quote, slippage_bps: int, request: Request) -> Json:

@@ -5,7 +5,7 @@ import random
 from collections import deque
 from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
-from itertools import count, islice
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -163,13 +163,13 @@ def _log_trend(dice: random.Random, crash_row: int | None) -> Iterator[float]:
             level += math.log(1 - dice.uniform(*_CRASH_DEPTHS))
         level += _DRIFT if crash_row is None or index < crash_row else 0
         yield level
-    for _ in count():
+    while True:
         # A price far from its anchor tends back to it, or hours of play would end at zero.
         weights = [4 * math.exp(-3 * level), 3, 2 * math.exp(3 * level), 1]
         phase = dice.choices(["up", "chop", "down", "crash"], weights)[0]
-        if phase == "crash":
-            level += math.log(1 - dice.uniform(*_CRASH_DEPTHS))
         drift = {"up": _DRIFT, "down": -_DRIFT}.get(phase, 0)
         for _ in range(dice.randint(30, 90)):
             level += drift + dice.gauss(0, 0.001)
             yield level
+        if phase == "crash":
+            level += math.log(1 - dice.uniform(*_CRASH_DEPTHS))

@@ -4,7 +4,6 @@ import re
 import threading
 from collections import Counter
 from collections.abc import Callable
-from functools import partial
 from typing import Self
 
 from autohedge.domain.errors import BadInputError
@@ -13,7 +12,11 @@ from autohedge.sandbox.faults import Fault, Faults, Outage, outage_reply
 from autohedge.sandbox.history_feeds import HistoryFeeds
 from autohedge.sandbox.market import Market
 from autohedge.sandbox.price_feed import PriceFeed
-from autohedge.sandbox.quotes import quote_only
+from autohedge.sandbox.solana.chain import Chain
+from autohedge.sandbox.solana.node import Node
+from autohedge.sandbox.solana.swaps import Swaps
+from autohedge.sandbox.solana.wallet import Wallet
+from autohedge.sandbox.swap_api import SwapApi
 from autohedge.sandbox.tape import Tape
 from autohedge.sandbox.wire import LoopbackServer, Reply, Request, json_reply
 
@@ -21,6 +24,8 @@ _ROUTE_PATTERNS = {
     "price": "GET /price/v3",
     "tokens": "GET /tokens/v2/search",
     "order": "GET /swap/v2/order",
+    "execute": "POST /swap/v2/execute",
+    "rpc": "POST /rpc/?",
     "pools": r"GET /api/v2/networks/solana/tokens/\w+/pools",
     "ohlcv": r"GET /api/v2/networks/solana/pools/\w+/ohlcv/\w+",
     "news": r"GET /news\.xml",
@@ -28,7 +33,31 @@ _ROUTE_PATTERNS = {
 
 
 class Sandbox:
-    """Serves while its `with` block runs."""
+    """Serves while its `with` block runs. In paper mode the chain has mints but no wallet.
+
+    `mints` holds a Token by symbol: the tape's, and always USDC, SOL, SPYx (scaled) and TAXED (a
+    0.5% transfer fee). `requests` counts by the route names of faults.ROUTES. Tests steer through
+    these parts, each of which documents its controls:
+
+        tape     set_price
+        market   set_depth, remove_route
+        feed     lie, omit, freeze, thaw, set_facts
+        faults   script, rate, hostile_rate, served
+        chain    advance, set_speed, height
+        node     lag_blocks, forget_history, failing, calls
+        jupiter  orders, submissions, on_submit
+        owner    keypair, balances, swaps, deposit, airdrop, withdraw, swap, freeze
+
+    For example, a swap that lands while its reply is lost:
+
+        with Sandbox(Tape.generated(0), "live") as sandbox:
+            sandbox.tape.set_price("JUP", 1)
+            sandbox.chain.set_speed(0)
+            sandbox.faults.script("execute", ExecuteFault.LANDS_REPLY_DROPPED)
+            ...  # order, sign and execute at sandbox.jupiter_url
+            sandbox.chain.advance(200)  # past finality, and past the blockhash
+            [swap] = sandbox.owner.swaps()
+    """
 
     def __init__(
         self, tape: Tape, mode: str = "paper", seed: int = 0, fault_rate: float = 0.0
@@ -41,18 +70,32 @@ class Sandbox:
         self.market = Market(tape)
         self.mints = {symbol: each.token for symbol, each in self.market.listings.items()}
         self.requests = Counter[str]()
-        self.wallet: str | None = None
-        self.feed = PriceFeed(self.market, Blocks(), seed)
+        blocks = Blocks()
+        self.feed = PriceFeed(self.market, blocks, seed)
+        self.chain = Chain(self.market, blocks)
+        swaps = Swaps(self.chain, self.market, seed)
+        self.node = Node(self.chain, swaps)
+        self.jupiter = SwapApi(self.chain, self.market, swaps)
+        self._owner = Wallet(self.chain, self.market, swaps) if mode == "live" else None
+        self.wallet = str(self._owner.address) if self._owner else None
         history = HistoryFeeds(self.market)
         self._handlers: dict[str, Callable[[Request, Fault | None], Reply]] = {
             "price": self.feed.prices,
             "tokens": self.feed.search,
-            "order": partial(quote_only, self.market),
+            "order": self.jupiter.order,
+            "execute": self.jupiter.execute,
+            "rpc": self.node.answer,
             "pools": history.pools,
             "ohlcv": history.ohlcv,
             "news": history.news,
         }
         self._count_lock = threading.Lock()
+
+    @property
+    def owner(self) -> Wallet:
+        if self._owner is None:
+            raise BadInputError('A paper sandbox has no wallet. Use mode="live".')
+        return self._owner
 
     def __enter__(self) -> Self:
         self.tape.start()
@@ -67,6 +110,7 @@ class Sandbox:
         self._server.stop()
 
     def answer(self, request: Request) -> Reply:
+        """Also callable without HTTP, by a simulation that needs many thousands of orders."""
         line = f"{request.method} {request.path}"
         route = next(
             (name for name, form in _ROUTE_PATTERNS.items() if re.fullmatch(form, line)), ""

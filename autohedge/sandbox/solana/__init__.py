@@ -1,0 +1,1 @@
+"""A Solana node over a real virtual machine, with a funded wallet."""

@@ -1,0 +1,190 @@
+"""Blocks, history and past states around the machine, which has none of them."""
+
+import json
+import threading
+import time
+import zlib
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from solders.account import Account
+from solders.instruction import Instruction
+from solders.keypair import Keypair
+from solders.pubkey import Pubkey
+from solders.transaction import VersionedTransaction
+
+from autohedge.sandbox.blocks import FIRST_HEIGHT, Blocks, blockhash_at, is_live, slot_at
+from autohedge.sandbox.market import Market
+from autohedge.sandbox.solana.accounts import read_token_account, ui_amount
+from autohedge.sandbox.solana.machine import Machine, Outcome
+from autohedge.sandbox.wire import Json
+
+HISTORY_MAX = 30_000  # transactions; older ones are pruned, as on a node with no archive
+_VERSIONS_MAX = 256  # past states of one account; each landing takes a block of its own
+_ADVANCE_NONCE = b"\x04\0\0\0"
+_NONCE_BYTES = slice(40, 72)
+
+
+@dataclass(frozen=True, slots=True)
+class Landed:
+    signature: str
+    height: int
+    block_time: int
+    error: Any
+    addresses: bytes  # 32 bytes each
+    wire: bytes
+    packed_meta: bytes
+
+    @property
+    def slot(self) -> int:
+        return slot_at(self.height)
+
+    @property
+    def meta(self) -> Json:
+        meta: Json = json.loads(zlib.decompress(self.packed_meta))
+        return meta
+
+    def names(self, address: bytes) -> bool:
+        return any(
+            self.addresses.startswith(address, at) for at in range(0, len(self.addresses), 32)
+        )
+
+
+class Chain:
+    """`advance` and `set_speed` are for tests. Everything else needs `lock` held."""
+
+    def __init__(self, market: Market, blocks: Blocks) -> None:
+        self.lock = threading.RLock()
+        self.machine = Machine(market.listings.values())
+        self.by_mint = market.by_mint
+        self.history = OrderedDict[str, Landed]()
+        self.first_height = FIRST_HEIGHT - 1_000
+        self.token_accounts = defaultdict[Pubkey, dict[Pubkey, None]](dict)  # by any past owner
+        self._blocks = blocks
+        self._delayed = defaultdict[int, list[Callable[[int], object]]](list)
+        self._versions: dict[Pubkey, deque[tuple[int, Account | None]]] = {}
+
+    def advance(self, blocks: int) -> int:
+        """Jumps ahead, landing whatever was due on the way. Returns the new height.
+
+        A landing is confirmed after 1 block and finalized after 32. A hash lasts 150.
+        """
+        with self.lock:
+            self._blocks.advance(blocks)
+            return self.height()
+
+    def set_speed(self, blocks_per_second: float) -> None:
+        """4.5 at first. At 0 the height moves only by `advance` and as transactions land."""
+        self._blocks.set_speed(blocks_per_second)
+
+    def height(self) -> int:
+        """Every read starts here, so none can see a block before its late arrivals are in."""
+        with self.lock:
+            tip = self._blocks.height()
+            for due in sorted(due for due in self._delayed if due <= tip):
+                for land in self._delayed.pop(due):
+                    land(due)
+            return tip
+
+    def delay(self, height: int, land: Callable[[int], object]) -> None:
+        self._delayed[height].append(land)
+
+    def account(self, address: Pubkey, height: int) -> Account | None:
+        state = self.machine.account(address)
+        for changed_at, before in reversed(self._versions.get(address, ())):
+            if changed_at <= height:
+                break
+            state = before
+        return state
+
+    def is_current(self, transaction: VersionedTransaction, height: int) -> bool:
+        """Whether its blockhash, or its durable nonce, is good at this height."""
+        message = transaction.message
+        if message.instructions and (first := message.instructions[0]).data == _ADVANCE_NONCE:
+            nonce = self.machine.account(self.machine.keys(transaction)[first.accounts[0]])
+            return nonce is not None and nonce.data[_NONCE_BYTES] == bytes(message.recent_blockhash)
+        return is_live(message.recent_blockhash, height)
+
+    def submit(self, steps: Sequence[Instruction], payer: Keypair) -> Landed:
+        """Lands and confirms a transaction that is meant to succeed."""
+        height = self.advance(1)
+        message = self.machine.compile(payer.pubkey(), steps, blockhash_at(height - 1))
+        transaction = VersionedTransaction(message, [payer])
+        rehearsal, _ = self.machine.simulate(transaction)
+        if rehearsal.error or not (landed := self.land(transaction, height)):
+            raise RuntimeError(f"The sandbox chain refused a transaction: {rehearsal.error}")
+        self.advance(1)
+        return landed
+
+    def land(
+        self,
+        transaction: VersionedTransaction,
+        height: int,
+        translate: Callable[[Any], Any] = lambda error: error,
+    ) -> Landed | None:
+        """Runs it in this block, at most once. None if no block would include it."""
+        signature = str(transaction.signatures[0])
+        if signature in self.history or not self.is_current(transaction, height):
+            return self.history.get(signature)
+        keys = self.machine.keys(transaction)
+        before = [self.machine.account(key) for key in keys]
+        outcome = self.machine.run(transaction)
+        after = [self.machine.account(key) for key in keys]
+        if outcome.error and before[0] == after[0]:  # not even the fee could be charged
+            return None
+        for key, old, new in zip(keys, before, after, strict=True):
+            if old != new:
+                self._versions.setdefault(key, deque(maxlen=_VERSIONS_MAX)).append((height, old))
+                if holding := read_token_account(new):
+                    self.token_accounts[holding.owner][key] = None
+        outcome = replace(outcome, error=translate(outcome.error))
+        meta = zlib.compress(json.dumps(self._meta(transaction, outcome, before, after)).encode())
+        addresses = b"".join(map(bytes, keys))
+        landed = self.history[signature] = Landed(
+            signature, height, int(time.time()), outcome.error, addresses, bytes(transaction), meta
+        )
+        if len(self.history) > HISTORY_MAX:
+            self.first_height = self.history.popitem(last=False)[1].height + 1
+        return landed
+
+    def _meta(
+        self,
+        transaction: VersionedTransaction,
+        outcome: Outcome,
+        before: Sequence[Account | None],
+        after: Sequence[Account | None],
+    ) -> Json:
+        writable, readonly = self.machine.loaded_keys(transaction)
+        return {
+            "computeUnitsConsumed": outcome.compute_units,
+            "err": outcome.error,
+            "fee": outcome.fee_lamports,
+            "innerInstructions": [],
+            "loadedAddresses": {
+                "readonly": [*map(str, readonly)],
+                "writable": [*map(str, writable)],
+            },
+            "logMessages": outcome.logs,
+            "postBalances": [account.lamports if account else 0 for account in after],
+            "postTokenBalances": self._token_balances(after),
+            "preBalances": [account.lamports if account else 0 for account in before],
+            "preTokenBalances": self._token_balances(before),
+            "rewards": [],
+            "status": {"Err": outcome.error} if outcome.error else {"Ok": None},
+        }
+
+    def _token_balances(self, accounts: Sequence[Account | None]) -> list[Json]:
+        return [
+            {
+                "accountIndex": index,
+                "mint": listing.token.mint,
+                "owner": str(holding.owner),
+                "programId": str(listing.program),
+                "uiTokenAmount": ui_amount(listing, holding.amount),
+            }
+            for index, account in enumerate(accounts)
+            if (holding := read_token_account(account))
+            and (listing := self.by_mint.get(str(holding.mint)))
+        ]

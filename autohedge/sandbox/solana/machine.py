@@ -1,0 +1,120 @@
+"""LiteSVM, stocked with the sandbox's mints and a pool's reserves of each. Not thread-safe."""
+
+import json
+import struct
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from solders import address_lookup_table_account as lookup
+from solders import system_program
+from solders.account import Account
+from solders.hash import Hash
+from solders.instruction import Instruction
+from solders.keypair import Keypair
+from solders.litesvm import LiteSVM
+from solders.message import MessageV0
+from solders.pubkey import Pubkey
+from solders.rpc.responses import RpcSimulateTransactionResult
+from solders.transaction import VersionedTransaction
+from solders.transaction_metadata import FailedTransactionMetadata, TransactionMetadata
+
+from autohedge.domain.tokens import SOL
+from autohedge.sandbox.listings import Listing, made_up_address
+from autohedge.sandbox.solana.accounts import SUPPLY_RAW, mint_bytes, with_amount
+from autohedge.sandbox.solana.instructions import create_account, token_account
+
+_TABLE_HEADER = struct.pack("<IQ", 1, 2**64 - 1).ljust(56, b"\0")  # active, with no authority
+_TABLE_ADDRESSES_MAX = 256
+_BANK_LAMPORTS = 10**17
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    error: Any  # as the RPC writes it; None on success
+    logs: list[str]
+    compute_units: int
+    fee_lamports: int
+
+
+class Machine:
+    """`bank` owns the pools' reserves, and stands for everyone who is not the wallet."""
+
+    def __init__(self, listings: Iterable[Listing]) -> None:
+        # The chain around it checks blockhashes and repeats, with a cluster's rules.
+        self.vm = LiteSVM().with_blockhash_check(False).with_transaction_history(0)
+        self.bank = Keypair()
+        self.fund(self.bank.pubkey(), _BANK_LAMPORTS)
+        shared = [key for listing in listings for key in self._stock(listing)]
+        self.table = lookup.AddressLookupTableAccount(
+            made_up_address("lookup table"), shared[:_TABLE_ADDRESSES_MAX]
+        )
+        data = _TABLE_HEADER + b"".join(map(bytes, self.table.addresses))
+        self.place(self.table.key, data, lookup.ID)
+
+    def fund(self, address: Pubkey, lamports: int) -> None:
+        self.vm.set_account(address, Account(lamports, b"", system_program.ID))
+
+    def place(self, address: Pubkey, data: bytes, program: Pubkey) -> None:
+        self.vm.set_account(address, Account(self.rent(len(data)), data, program))
+
+    def rent(self, size_bytes: int) -> int:
+        return self.vm.minimum_balance_for_rent_exemption(size_bytes)
+
+    def account(self, address: Pubkey) -> Account | None:
+        found = self.vm.get_account(address)
+        return found if found is not None and found.lamports else None
+
+    def existing(self, address: Pubkey) -> Account:
+        if (found := self.account(address)) is None:
+            raise LookupError(f"The sandbox chain has no account {address}")
+        return found
+
+    def compile(self, payer: Pubkey, steps: Sequence[Instruction], blockhash: Hash) -> MessageV0:
+        return MessageV0.try_compile(payer, steps, [self.table], blockhash)
+
+    def loaded_keys(self, transaction: VersionedTransaction) -> tuple[list[Pubkey], list[Pubkey]]:
+        """The writable and the read-only addresses that come from the lookup table."""
+        message, addresses = transaction.message, self.table.addresses
+        lookups = message.address_table_lookups if isinstance(message, MessageV0) else []
+        return (
+            [addresses[index] for each in lookups for index in each.writable_indexes],
+            [addresses[index] for each in lookups for index in each.readonly_indexes],
+        )
+
+    def keys(self, transaction: VersionedTransaction) -> list[Pubkey]:
+        writable, readonly = self.loaded_keys(transaction)
+        return [*transaction.message.account_keys, *writable, *readonly]
+
+    def run(self, transaction: VersionedTransaction) -> Outcome:
+        return _outcome(self.vm.send_transaction(transaction))
+
+    def simulate(self, transaction: VersionedTransaction) -> tuple[Outcome, dict[Pubkey, Account]]:
+        """Checks no signature. Gives the writable accounts as they would be afterwards."""
+        self.vm.with_sigverify(False)
+        try:
+            result = self.vm.simulate_transaction(transaction)
+        finally:
+            self.vm.with_sigverify(True)
+        if isinstance(result, FailedTransactionMetadata):
+            return _outcome(result), {}
+        return _outcome(result.meta()), dict(result.post_accounts())
+
+    def _stock(self, listing: Listing) -> tuple[Pubkey, Pubkey]:
+        self.place(listing.address, mint_bytes(listing), listing.program)
+        bank = self.bank.pubkey()
+        steps = [create_account(bank, bank, listing)]
+        message = MessageV0.try_compile(bank, steps, [], Hash.default())
+        self.run(VersionedTransaction(message, [self.bank]))
+        reserve = token_account(bank, listing)
+        stocked = with_amount(self.existing(reserve), SUPPLY_RAW, listing.token == SOL)
+        self.vm.set_account(reserve, stocked)
+        return listing.address, reserve
+
+
+def _outcome(result: TransactionMetadata | FailedTransactionMetadata) -> Outcome:
+    error = None
+    if isinstance(result, FailedTransactionMetadata):
+        error = json.loads(RpcSimulateTransactionResult(err=result.err()).to_json())["err"]
+        result = result.meta()
+    return Outcome(error, result.logs(), result.compute_units_consumed(), result.fee())

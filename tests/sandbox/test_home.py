@@ -1,0 +1,68 @@
+import fcntl
+import json
+import tomllib
+
+import numpy as np
+import pytest
+from solders.keypair import Keypair
+
+from autohedge.config.secrets import Secrets
+from autohedge.config.settings import Settings
+from autohedge.domain.errors import BadInputError
+from autohedge.sandbox.home import write_home
+from autohedge.sandbox.server import Sandbox
+from autohedge.sandbox.tape import Tape
+
+
+def contents(folder):
+    return {file.name: file.read_bytes() for file in folder.iterdir()}
+
+
+def test_paper_home_loads_and_points_every_service_at_the_sandbox(tmp_path):
+    rows = np.array([[second, 1, 1, 1, 1, 1] for second in range(200)])
+    with Sandbox(Tape.from_rows(dict.fromkeys(["btc", "nvdax", "usdc"], rows), None)) as sandbox:
+        write_home(sandbox, tmp_path, model='odd"name"')
+    settings = Settings.model_validate(tomllib.loads((tmp_path / "autohedge.toml").read_text()))
+    services, tokens = settings.services, settings.policy.tokens
+    urls = [services.jupiter_url, services.candles_url, services.exa_url, *services.news_feeds]
+    assert all(url.startswith(sandbox.jupiter_url) for url in urls)
+    assert (list(tokens), settings.agents.model) == (["BTC", "NVDAx"], 'odd"name"')
+    assert tokens["BTC"].mint == sandbox.mints["BTC"].mint
+    assert tokens["NVDAx"].limits.accept_powers == ("freeze", "delegate")
+    assert set(contents(tmp_path)) == {"autohedge.toml", "sandbox.json"}
+
+
+def test_live_home_holds_a_private_key_file_for_the_wallet(sandbox, tmp_path):
+    home = tmp_path / "my #1 hôme"
+    write_home(sandbox, home)
+    secrets = Secrets(_env_file=home / ".env")
+    key = Keypair.from_json(secrets.wallet_key_file.read_text())
+    assert str(key.pubkey()) == json.loads((home / "sandbox.json").read_text())["wallet"]
+    assert secrets.wallet_key_file.stat().st_mode & 0o777 == 0o600
+    assert secrets.solana_rpc_url.get_secret_value() == sandbox.rpc_url
+
+
+def test_folder_that_is_not_a_sandbox_home_is_refused_untouched(sandbox, tmp_path):
+    (tmp_path / "live.db").write_text("real books")
+    for folder in (tmp_path, tmp_path / "live.db"):
+        with pytest.raises(BadInputError, match="neither an empty folder"):
+            write_home(sandbox, folder)
+    assert contents(tmp_path) == {"live.db": b"real books"}
+
+
+def test_earlier_home_is_cleared_unless_a_daemon_holds_it(sandbox, tmp_path):
+    write_home(sandbox, tmp_path)
+    for name in ("paper.db", "live.db-wal", "KILL", "daemon.lock"):
+        (tmp_path / name).touch()
+    with (tmp_path / ".env").open("a") as env:
+        env.write("OPENAI_API_KEY=mine\n")
+    before = contents(tmp_path)
+    with Sandbox(Tape.generated(0)) as paper:
+        with (tmp_path / "daemon.lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            with pytest.raises(BadInputError, match="daemon is running"):
+                write_home(paper, tmp_path)
+        assert contents(tmp_path) == before
+        write_home(paper, tmp_path)
+    assert set(contents(tmp_path)) == {"autohedge.toml", "sandbox.json", "daemon.lock", ".env"}
+    assert contents(tmp_path)[".env"] == b"OPENAI_API_KEY=mine\n"
