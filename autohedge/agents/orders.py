@@ -42,7 +42,7 @@ def order_form(
         if plan.order_type != "market" and not plan.time_in_force_minutes:
             raise InvalidAnswerError(f"time_in_force_minutes: a {plan.order_type} order needs one")
         # Cutting this down would turn nonsense into the largest order that Risk allows.
-        if plan.quantity_usd > max(brief.equity_usd, risk.position_size_usd):
+        if plan.quantity_usd > max(int(brief.equity_usd), risk.position_size_usd):
             raise InvalidAnswerError("quantity_usd: it is more than the whole account")
 
     buying = "buy" in actions

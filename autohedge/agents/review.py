@@ -23,7 +23,7 @@ from autohedge.config.agents import AgentSettings
 from autohedge.domain.desk import Brief, Candidate, DeskEvent
 from autohedge.domain.errors import ServiceError
 from autohedge.domain.market import NewsItem, NewsSource
-from autohedge.domain.proposals import Proposal, Side, StopMove
+from autohedge.domain.proposals import Proposal, StopMove
 from autohedge.domain.text import printable
 
 READING_CHARS_MAX = 600
@@ -168,7 +168,7 @@ class Review:
         handoff = handoffs.for_execution(self._brief, board, actions)
         form = orders.order_form(self._brief, candidate, risk, actions)
         plan = self._run.ask("execution", handoff, form, record)
-        if plan.action == Side.BUY and plan.quantity_usd > risk.position_size_usd:
+        if plan.action == "buy" and plan.quantity_usd > risk.position_size_usd:
             text = f"cut to the ${risk.position_size_usd:,} that Risk allowed"
             self._tell(record, "desk", "note", text)
         return orders.outcome_of(plan, candidate, thesis, risk)

@@ -21,6 +21,7 @@ from autohedge.agents.threads import spawn
 START_SECONDS_MAX = 120
 CLOSED = "the desk was closed"
 
+_COMMAND = (sys.executable, "-P", "-m", "autohedge.agents.worker_main")
 _PATH_VARIABLES = ("PYTHONPATH", "PYTHONPYCACHEPREFIX", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _PROXY_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY")
 _PLAIN_VARIABLES = ("LANG", "LC_ALL", "LD_LIBRARY_PATH", "PYTHONDONTWRITEBYTECODE")
@@ -55,7 +56,7 @@ class _Process:
         self._replies = os.fdopen(read_fd)
         try:
             self.child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "autohedge.agents.worker_main", str(write_fd)],
+                [*_COMMAND, str(write_fd), self._folder.name],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.DEVNULL,

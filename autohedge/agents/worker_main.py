@@ -5,13 +5,14 @@ It reads requests on stdin and replies on a pipe of its own, where no library pr
 
 import json
 import os
+import shutil
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, TextIO
+
+import httpx
 
 from autohedge.agents.protocol import READY_ID, TEXT_CHARS_MAX, Reach, Reply, Request
 
@@ -24,11 +25,33 @@ SAFE_DEFAULTS = {
     "PYTHON_DOTENV_DISABLED": "1",
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
     "LITELLM_MODE": "PRODUCTION",
-    "WORKSPACE_DIR": os.devnull,
 }
 _CONTEXT_TOKENS = 1_000_000  # so that swarms trims nothing; the server knows its own limit
 _CAUSES_MAX = 12
+_BODY_BYTES_MAX = 2_000_000
+_CONNECTIONS_MAX = 256
 _ERROR_CHARS_MAX = 2_000
+
+
+class _BoundedBody(httpx.SyncByteStream):
+    def __init__(self, stream: httpx.SyncByteStream) -> None:
+        self._stream = stream
+
+    def __iter__(self) -> Iterator[bytes]:
+        size_bytes = 0
+        for chunk in self._stream:
+            size_bytes += len(chunk)
+            if size_bytes > _BODY_BYTES_MAX:
+                raise OverflowError(f"the reply is longer than {_BODY_BYTES_MAX:,} bytes")
+            yield chunk
+
+    def close(self) -> None:
+        self._stream.close()
+
+
+def _bound_body(response: httpx.Response) -> None:
+    if isinstance(response.stream, httpx.SyncByteStream):
+        response.stream = _BoundedBody(response.stream)
 
 
 class Transport:
@@ -36,12 +59,19 @@ class Transport:
         os.environ.update(SAFE_DEFAULTS)
         import litellm
         import swarms
+        from litellm.llms.custom_httpx.http_handler import HTTPHandler
         from loguru import logger
 
         logger.remove()
         logger.disable("swarms")  # its log call breaks on error text with braces
         litellm.suppress_debug_info = True
         litellm.disable_hf_tokenizer_download = True
+        # litellm would load the CA bundle again for each new timeout, and follow redirects.
+        litellm.client_session = httpx.Client(
+            limits=httpx.Limits(max_connections=_CONNECTIONS_MAX),
+            event_hooks={"response": [_bound_body]},
+        )
+        self._anthropic_client = HTTPHandler(client=litellm.client_session)
         self._agent_type = swarms.Agent
         self._price_list = litellm.model_cost
 
@@ -60,6 +90,8 @@ class Transport:
 
     def _call(self, request: Request, timeout_seconds: float) -> Reply:
         options: dict[str, Any] = {"timeout": timeout_seconds, "ssl_verify": True}
+        if request.model.startswith("anthropic/"):
+            options["client"] = self._anthropic_client
         if request.response_format:
             options["response_format"] = request.response_format
         # An Agent that is used twice resends its history, and mixes up concurrent callers.
@@ -104,6 +136,8 @@ def _failure(error: Exception, request: Request) -> Reply:
     for cause in causes:
         if type(cause).__name__ in ("ConnectError", "ConnectTimeout"):
             return Reply(error=f"cannot connect: {cause}", reach=Reach.UNSENT)
+        if isinstance(cause, OverflowError):
+            return Reply(error=str(cause))
     cause = error.__cause__ or error
     status = getattr(cause, "status_code", None)
     refused = isinstance(status, int) and 400 <= status < 500 and status != 408
@@ -139,9 +173,9 @@ def serve(replies: TextIO) -> None:
 
 
 if __name__ == "__main__":
+    _, reply_fd, folder = sys.argv
     try:
-        serve(os.fdopen(int(sys.argv[1]), "w"))
+        serve(os.fdopen(int(reply_fd), "w"))
     finally:
-        with suppress(OSError):
-            Path.cwd().rmdir()
+        shutil.rmtree(folder, ignore_errors=True)  # a killed parent cannot
         os._exit(0)  # without waiting for calls in progress

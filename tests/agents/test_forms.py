@@ -1,0 +1,69 @@
+import json
+
+import pytest
+
+from autohedge.agents.answers import Thesis
+from autohedge.agents.blackboard import Blackboard
+from autohedge.agents.director import resolve
+from autohedge.agents.forms import InvalidAnswerError, plain_form
+from tests.support.briefs import candidate
+from tests.support.model_server import thesis
+
+FORM = plain_form(Thesis)
+GOOD = json.dumps(thesis())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"\n{GOOD}\n",
+        f"```json\n{GOOD}\n```",
+        f"Here it is:\n```\n{GOOD}\n```\nGood luck.",
+        f'<think>Perhaps {{"direction": "bearish"}}?</think>\n```json\n{GOOD}```',
+    ],
+)
+def test_harmless_wrapping_is_accepted(text):
+    assert FORM.read(text) == Thesis(**thesis())
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Buy it all.",
+        GOOD[:-9],
+        GOOD + GOOD,
+        f"```{GOOD}``` or ```{GOOD}```",
+        f"<think>unfinished ```json\n{GOOD}```",
+        GOOD[:-1] + ', "direction": "bearish"}',
+        json.dumps(thesis(mint="another")),
+        pytest.param("[" * 50_000, id="nested"),
+        *(json.dumps(thesis(confidence_pct=v)) for v in (101, -1, 0.8, "75", True, float("nan"))),
+    ],
+)
+def test_ambiguous_or_out_of_range_answer_is_invalid(text):
+    with pytest.raises(InvalidAnswerError):
+        FORM.read(text)
+
+
+def test_long_prose_is_shortened_and_made_inert():
+    answer = FORM.read(json.dumps(thesis(summary="\x1b[2J" + "a" * 900, risks=["r"] * 9)))
+    assert (len(answer.risks), "\x1b" in answer.summary) == (3, False)
+    assert len(answer.summary) <= 200
+
+
+@pytest.mark.parametrize(
+    ("name", "symbol"),
+    [("$sol", "SOL"), ("NVDA", "NVDAx"), ("Bitcoin", "cbBTC"), ("GM", None), ("oil", None)],
+)
+def test_subject_resolves_only_to_a_candidate(name, symbol):
+    found = resolve(name, [candidate(each) for each in ("SOL", "NVDAx", "cbBTC", "GMX")])
+    assert (found and found.symbol) == symbol
+
+
+def test_blackboard_field_has_one_writer_and_keeps_its_history():
+    board = Blackboard("SOL", None, [])
+    board.thesis.add("director", "first")
+    board.thesis.add("director", "second")
+    with pytest.raises(PermissionError):
+        board.thesis.add("quant", "third")
+    assert (board.thesis.history, board.thesis.latest) == (("first", "second"), "second")
