@@ -1,0 +1,127 @@
+import sqlite3
+from contextlib import closing
+from decimal import Decimal
+from threading import Thread
+
+import pytest
+
+from autohedge.domain.proposals import OrderType
+from autohedge.execution.switch import KillSwitch
+from tests.support.processes import autohedge, autohedge_json, sandbox_home, wait_for
+from tests.support.world import World
+
+
+@pytest.fixture
+def holding(tmp_path):
+    """A sandbox home with positions, and no daemon."""
+    with sandbox_home(tmp_path) as sandbox:
+        done = autohedge(tmp_path, "run", "--once")
+        assert done.returncode == 0, done.stderr
+        yield sandbox
+
+
+def held(home):
+    return [position["symbol"] for position in autohedge_json(home, "status")["positions"]]
+
+
+def test_kill_works_with_a_broken_config_and_a_locked_database(tmp_path):
+    world = World(tmp_path)
+    world.propose("SOL", 100)
+    (tmp_path / "autohedge.toml").write_text("mode = = broken")
+
+    with closing(sqlite3.connect(tmp_path / "paper.db")) as other:
+        other.execute("BEGIN EXCLUSIVE")
+        done = autohedge(tmp_path, "kill")
+
+    assert (done.returncode, world.switch.state()) == (0, "killed")
+    assert str(tmp_path) in done.stdout
+    assert "no stop: SOL" in done.stdout
+
+
+def test_kill_works_with_a_damaged_database(tmp_path):
+    (tmp_path / "live.db").write_text("not a database" * 100)
+
+    report = autohedge_json(tmp_path, "kill")
+
+    assert report["state"] == "killed"
+    assert "cannot read" in report["problems"][0]
+
+
+def test_kill_cancels_resting_orders(tmp_path):
+    world = World(tmp_path)
+    world.propose("SOL", 100, order_type=OrderType.LIMIT, trigger_price_usd=Decimal(90))
+
+    assert autohedge_json(tmp_path, "kill")["orders_cancelled"] == ["o1 buy SOL"]
+    assert world.last_order().state == "cancelled"
+
+
+@pytest.mark.parametrize("folder", [".", "missing"])
+def test_kill_aimed_at_no_home_fails_loudly_and_leaves_nothing(tmp_path, folder):
+    done = autohedge(tmp_path / folder, "kill")
+
+    assert done.returncode == 2
+    assert "not an AutoHedge home" in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_kill_does_not_return_while_a_send_is_starting(tmp_path):
+    switch = KillSwitch(tmp_path)
+    killer = Thread(target=switch.kill)
+
+    with switch.sending() as state:
+        killer.start()
+        wait_for(lambda: switch.state() == "killed")
+        killer.join(0.2)
+        assert (state, killer.is_alive()) == ("active", True)
+    killer.join()
+
+    with switch.sending() as state:
+        assert state == "killed"
+
+
+def test_controls_work_with_no_daemon(tmp_path, holding):
+    first, *others = held(tmp_path)
+    assert autohedge_json(tmp_path, "pause")["state"] == "paused"
+
+    assert autohedge_json(tmp_path, "close", first.lower())["sold"] == [first]
+    unheld = autohedge(tmp_path, "close", first)
+    assert (unheld.returncode, "no position" in unheld.stderr) == (2, True)
+
+    flattened = autohedge_json(tmp_path, "kill", "--flatten")
+    assert (flattened["sold"], flattened["state"], held(tmp_path)) == (others, "killed", [])
+    assert autohedge_json(tmp_path, "resume")["state"] == "active"
+
+
+def test_flatten_says_what_it_could_not_sell_and_stays_flattening(tmp_path, holding):
+    stuck = held(tmp_path)[0]
+    holding.market.remove_route(stuck)
+
+    done = autohedge(tmp_path, "kill", "--flatten")
+
+    assert done.returncode == 1
+    assert f"could not sell:\n  {stuck}" in done.stderr
+    assert (held(tmp_path), KillSwitch(tmp_path).state()) == ([stuck], "flattening")
+
+
+def test_bad_config_is_one_message_and_exit_2(tmp_path):
+    (tmp_path / "autohedge.toml").write_text('[limits]\nmax_ordr = "5%"\n')
+
+    done = autohedge(tmp_path, "run")
+
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert "max_ordr" in done.stderr
+    assert "max_order" in done.stderr
+
+
+def test_looking_at_a_new_home_starts_no_ledger(tmp_path):
+    autohedge(tmp_path, "init")
+
+    status = autohedge_json(tmp_path, "status")
+
+    assert (status["equity_usd"], status["running"], status["state"]) == (
+        "10000.00",
+        False,
+        "active",
+    )
+    assert (status["capacity_usd"], status["capacity_set_by"]) == ("2000.00", "LOSS_BUDGET")
+    assert (autohedge_json(tmp_path, "orders"), list(tmp_path.glob("*.db"))) == ([], [])

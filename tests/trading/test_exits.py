@@ -1,0 +1,222 @@
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+from decimal import Decimal
+from threading import Event
+
+import pytest
+
+from autohedge.domain.desk import Advice
+from autohedge.domain.errors import ServiceError
+from autohedge.domain.market import Lane
+from autohedge.domain.proposals import StopMove
+from autohedge.ledger.order_book import fail_order
+from autohedge.risk.exit_plan import Setback
+from autohedge.trading import controls
+from tests.support.world import codes
+
+
+@pytest.fixture
+def holder(world):
+    world.propose("SOL", 500)
+    return world
+
+
+def sales(world):
+    return [order for order in world.orders() if order.side == "sell"]
+
+
+def stop_usd(world):
+    return world.books.position_in("SOL").protection.stop_usd
+
+
+def test_stop_fires_at_its_price_and_not_before(holder):
+    holder.tick(SOL=95.01)
+    assert sales(holder) == []
+
+    holder.tick(SOL=95)
+
+    assert [(order.cause, order.state, order.usd) for order in sales(holder)] == [
+        ("stop_loss", "filled", 475)
+    ]
+    assert holder.books.positions == {}
+
+
+@pytest.mark.parametrize(
+    ("terms", "path", "cause"),
+    [
+        ({"take_profit_bps": 400}, [103.9, 104], "take_profit"),
+        ({"trailing_stop_bps": 300}, [104, 108, 104.8, 104.7], "trailing_stop"),
+        ({"time_limit": timedelta(seconds=30)}, [100, 100, 100], "time_limit"),
+    ],
+)
+def test_each_kind_of_exit_fires_without_a_model(world, terms, path, cause):
+    world.propose("SOL", 500, **terms)
+    for price in path[:-1]:
+        world.tick(SOL=price)
+    assert sales(world) == []
+
+    world.tick(SOL=path[-1])
+
+    assert [(order.cause, order.state) for order in sales(world)] == [(cause, "filled")]
+
+
+def test_configured_exit_holds_when_the_desk_asks_for_a_looser_one(make_world):
+    world = make_world({"take_profit": "3%"})
+    world.propose("SOL", 500, take_profit_bps=2_000)
+
+    assert world.books.position_in("SOL").protection.take_profit_usd == 103
+
+
+def test_desk_may_tighten_a_stop_and_never_loosen_it(holder):
+    def move(bps):
+        holder.run(lambda brief, clerk: Advice(stop_moves=(StopMove("SOL", bps),)))
+        return stop_usd(holder)
+
+    assert [move(900), move(200), move(400), move(0), move(-500)] == [95, 98, 98, 98, 98]
+    holder.tick(600)
+    holder.propose("SOL", 100, stop_distance_bps=2_000)
+    assert stop_usd(holder) == 98
+
+
+@pytest.mark.parametrize("glitch_usd", [10, 1_000])
+def test_one_bad_tick_moves_no_stop_peak_or_breaker(world, glitch_usd):
+    world.propose("SOL", 500, trailing_stop_bps=500)
+    world.market.feed_usd["SOL"] = glitch_usd
+
+    world.tick()
+
+    books = world.books
+    assert (sales(world), books.breakers) == ([], {})
+    assert (books.peak_equity_usd, stop_usd(world)) == (10_000, 95)
+
+
+def test_real_crash_exits_in_one_round_on_one_quote_whatever_the_impact(holder):
+    holder.market.quotes.clear()
+    holder.market.loss_bps = 1_500
+
+    holder.tick(SOL=70)
+
+    assert [(order.state, order.usd) for order in sales(holder)] == [("filled", Decimal("297.5"))]
+    assert [lane for *_, lane in holder.market.quotes] == [Lane.EXIT]
+
+
+def test_real_crash_right_after_a_bad_tick_is_not_ignored(holder):
+    holder.market.feed_usd["SOL"] = 1_000
+    holder.tick()
+    holder.market.feed_usd.clear()
+
+    holder.tick(SOL=70)
+
+    assert holder.books.positions == {}
+
+
+def test_missing_price_is_no_loss_and_no_reason_to_trade_and_blocks_entries(holder):
+    def no_answer(spend, lane):
+        raise ServiceError("down")
+
+    holder.market.feed_usd["SOL"] = None
+    holder.market.on_quote = no_answer
+    for _ in range(6):
+        holder.tick()
+
+    assert (holder.books.equity_usd, sales(holder)) == (10_000, [])
+    assert codes(holder.propose("JUP", 100)) == ["PRICE_UNKNOWN"]
+    assert "no_price" in holder.alert_kinds()
+
+
+@pytest.mark.parametrize("trouble", [{"feed_down": True}, {"feed_age": timedelta(hours=1)}])
+def test_stop_fires_on_a_sell_quote_when_the_feed_is_down_or_stale(holder, trouble):
+    vars(holder.market).update(trouble)
+    holder.market.feed_usd["SOL"] = 100
+
+    holder.tick(SOL=80)
+
+    assert [order.state for order in sales(holder)] == ["filled"]
+
+
+def test_exit_that_reverts_widens_its_slippage_to_the_ceiling_and_alerts(holder, monkeypatch):
+    def revert(order, quote, limits):
+        with holder.ledger.edit() as books:
+            fail_order(books, order, Setback.SLIPPED, "reverted", holder.clock.now())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(holder.context.executor.venue, "swap", revert)
+        for _ in range(6):
+            holder.tick(SOL=70)
+    holder.tick(SOL=96)  # a bounce does not call it off
+
+    assert [o.slippage_bps for o in sales(holder)] == [100, 200, 400, 800, 1_000, 1_000, 1_000]
+    assert "exit_stuck" in holder.alert_kinds()
+    assert holder.books.positions == {}
+
+
+def test_exit_from_a_thin_pool_goes_in_pieces_and_leaves_no_remainder(world):
+    world.propose("SOL", "499.99")
+    world.market.deepest_sale_usd = 100
+
+    for _ in range(8):
+        world.tick(SOL=70)
+
+    assert [order.state for order in sales(world)] == ["failed"] * 2 + ["filled"] * 4
+    assert world.books.positions == {}
+
+
+def test_stuck_exit_slows_down_so_that_it_cannot_spend_every_request(holder):
+    holder.market.deepest_sale_usd = 0
+    controls.request_close(holder.ledger, "sol", holder.clock.now())
+
+    for _ in range(8 + 12):
+        holder.tick()
+
+    assert len(sales(holder)) == 8 + 2
+
+
+def test_stop_fires_while_the_desk_hangs_and_an_entry_waits_for_its_quote(holder):
+    waiting, release = Event(), Event()
+
+    def hang(spend, lane):
+        if lane is Lane.ENTRY:
+            waiting.set()
+            release.wait(60)
+
+    holder.market.on_quote = hang
+    with ThreadPoolExecutor() as pool:
+        pool.submit(holder.run, lambda brief, clerk: release.wait(60) and Advice())
+        pool.submit(holder.propose, "JUP", 100)
+        assert waiting.wait(60)
+        holder.tick(SOL=94)
+        sold = [order.state for order in sales(holder)]
+        release.set()
+
+    assert sold == ["filled"]
+
+
+def test_token_dropped_from_the_config_keeps_its_stop(holder):
+    watchlist = holder.settings.watchlist[0].model_copy(update={"tokens": ("JUP",)})
+    holder.settings = type(holder.settings)(watchlist=(watchlist,))
+    holder.restart()
+
+    holder.tick(SOL=94)
+
+    assert holder.books.positions == {}
+
+
+def test_killed_account_sends_no_stop_and_says_so(holder):
+    holder.switch.kill()
+
+    holder.tick(SOL=90)
+
+    assert sales(holder) == []
+    assert holder.alert_kinds()[-2:] == ["killed", "unprotected"]
+
+
+def test_flatten_carries_on_across_a_restart_and_ends_killed(holder):
+    holder.propose("JUP", 300)
+    holder.switch.kill()
+    holder.switch.flatten()
+    holder.restart()
+
+    holder.tick()
+
+    assert [order.cause for order in sales(holder)] == ["flatten"] * 2
+    assert (holder.books.positions, holder.switch.state()) == ({}, "killed")
