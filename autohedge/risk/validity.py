@@ -8,15 +8,10 @@ from autohedge.domain.verdicts import Code, Reason
 from autohedge.risk.case import Account, Request
 
 _LARGEST = Decimal(10**15)
-_SOUND = "from 0 to 10^15"
-
-
-def _is_sound(figure: Decimal) -> bool:
-    return figure.is_finite() and ZERO <= figure <= _LARGEST
 
 
 def _is_positive(figure: Decimal | None) -> bool:
-    return figure is not None and _is_sound(figure) and figure > ZERO
+    return figure is not None and figure.is_finite() and ZERO < figure <= _LARGEST
 
 
 def invalid_request(request: Request) -> Reason | None:
@@ -40,9 +35,9 @@ def invalid_account(account: Account) -> Reason | None:
         # Withdrawing a day's gains can take the baseline below zero.
         account.day_baseline_usd.copy_abs(),
     ]
-    for exposure in account.positions + account.buys_in_flight:
-        figures += (exposure.value_usd, exposure.stop_distance)
+    for _, value_usd, stop_distance in account.positions + account.buys_in_flight:
+        figures += (value_usd, stop_distance)
     for figure in figures:
-        if not _is_sound(figure):
-            return Reason(Code.INVALID_ACCOUNT, _SOUND, str(figure))
+        if not (figure.is_finite() and ZERO <= figure <= _LARGEST):
+            return Reason(Code.INVALID_ACCOUNT, "from 0 to 10^15", str(figure))
     return None

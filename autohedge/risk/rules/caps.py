@@ -28,8 +28,7 @@ def order_size(s: Subject) -> Cap:
 
 
 def position_size(s: Subject) -> Cap:
-    held = [each.value_usd for each in s.exposures if each.symbol == s.request.symbol]
-    return Cap(Code.MAX_POSITION, s.limits.max_position.of(s.equity_usd), sum(held, ZERO))
+    return Cap(Code.MAX_POSITION, s.limits.max_position.of(s.equity_usd), _held_usd(s))
 
 
 def group_exposure(s: Subject) -> Cap | None:
@@ -37,33 +36,31 @@ def group_exposure(s: Subject) -> Cap | None:
     group = tokens[s.request.symbol].group
     if group is None:
         return None
-    held = [
-        each.value_usd
-        for each in s.exposures
-        if each.symbol in tokens and tokens[each.symbol].group == group
+    members = [
+        usd
+        for symbol, usd in s.exposure_usd.items()
+        if symbol in tokens and tokens[symbol].group == group
     ]
-    return Cap(
-        Code.MAX_GROUP_EXPOSURE, s.limits.max_group_exposure.of(s.equity_usd), sum(held, ZERO)
-    )
+    limit_usd = s.limits.max_group_exposure.of(s.equity_usd)
+    return Cap(Code.MAX_GROUP_EXPOSURE, limit_usd, sum(members, ZERO))
 
 
 def correlated_exposure(s: Subject) -> Cap | None:
-    symbol, threshold = s.request.symbol, s.limits.correlation_threshold
-    correlation = s.facts.correlations.get
-    together = [
-        each
-        for each in s.exposures
-        if each.symbol == symbol or correlation(each.symbol, ONE) >= threshold
+    own, threshold = s.request.symbol, s.limits.correlation_threshold
+    correlations = s.facts.correlations
+    others = [
+        usd
+        for symbol, usd in s.exposure_usd.items()
+        if symbol != own and correlations.get(symbol, ONE) >= threshold
     ]
-    if all(each.symbol == symbol for each in together):
+    if not others:
         return None  # a token that moves alone is for max_position to cap
     limit_usd = s.limits.max_correlated_exposure.of(s.equity_usd)
-    return Cap(Code.MAX_CORRELATED_EXPOSURE, limit_usd, sum([e.value_usd for e in together], ZERO))
+    return Cap(Code.MAX_CORRELATED_EXPOSURE, limit_usd, sum(others, _held_usd(s)))
 
 
 def total_exposure(s: Subject) -> Cap:
-    held = [each.value_usd for each in s.exposures]
-    return Cap(Code.MAX_EXPOSURE, s.limits.max_exposure.of(s.equity_usd), sum(held, ZERO))
+    return Cap(Code.MAX_EXPOSURE, s.limits.max_exposure.of(s.equity_usd), _total_usd(s))
 
 
 def free_cash(s: Subject) -> Cap:
@@ -75,7 +72,7 @@ def free_cash(s: Subject) -> Cap:
 def pool_share(s: Subject) -> Cap:
     """On the whole position, because all of it has to leave through the same pool."""
     limit_usd = (s.facts.liquidity_usd or ZERO) * s.limits.max_pool_share
-    return Cap(Code.MAX_POOL_SHARE, limit_usd, position_size(s).used_usd)
+    return Cap(Code.MAX_POOL_SHARE, limit_usd, _held_usd(s))
 
 
 def trade_risk(s: Subject) -> Cap:
@@ -86,9 +83,9 @@ def loss_budget(s: Subject) -> Cap:
     """If every stop filled a gap below its price, the day would still be within its limit."""
     gap = s.limits.gap_allowance
     lost_usd = s.account.day_baseline_usd - s.equity_usd
-    at_risk = [each.value_usd * (each.stop_distance + gap) for each in s.exposures]
+    at_risk_usd = s.at_stops_usd + gap * _total_usd(s)
     limit_usd = s.limits.max_daily_loss.of(s.account.opening_equity_usd)
-    return Cap(Code.LOSS_BUDGET, limit_usd, sum(at_risk, lost_usd), _stop(s) + gap)
+    return Cap(Code.LOSS_BUDGET, limit_usd, lost_usd + at_risk_usd, _stop(s) + gap)
 
 
 def daily_turnover(s: Subject) -> Cap:
@@ -102,6 +99,14 @@ def confidence(s: Subject) -> Cap | None:
     if share >= full:
         return None
     return Cap(Code.LOW_CONFIDENCE, order_size(s).limit_usd * share / full)
+
+
+def _held_usd(s: Subject) -> Decimal:
+    return s.exposure_usd.get(s.request.symbol, ZERO)
+
+
+def _total_usd(s: Subject) -> Decimal:
+    return sum(s.exposure_usd.values(), ZERO)
 
 
 def _stop(s: Subject) -> Decimal:

@@ -38,7 +38,7 @@ def larger_than_equity(s: Subject) -> Reason | None:
 
 
 def no_free_slot(s: Subject) -> Reason | None:
-    held = {each.symbol for each in s.exposures if each.value_usd >= DUST_USD}
+    held = [symbol for symbol, usd in s.exposure_usd.items() if usd >= DUST_USD]
     if s.request.symbol not in held and len(held) >= s.limits.max_open_positions:
         return Reason(Code.MAX_OPEN_POSITIONS, str(s.limits.max_open_positions), str(len(held) + 1))
     return None
