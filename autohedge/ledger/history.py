@@ -5,8 +5,7 @@ from datetime import datetime
 from typing import Any, Generic, TypeVar
 
 from pydantic import ConfigDict, TypeAdapter
-from sqlalchemy import Connection, Table, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import Connection, Table, bindparam, insert, select, update
 from sqlmodel import SQLModel
 
 from autohedge.domain.orders import Order
@@ -38,14 +37,20 @@ class Shelf(Generic[R]):
         self.table: Table = SQLModel.metadata.tables[str(row.__tablename__)]
         self._codec = Codec(kind)
         self._keys = [name for name in row.model_fields if name not in ("number", "record")]
-        self._write = insert(self.table)
+        self._insert = insert(self.table)
+        # Not an upsert, which SQLAlchemy would compile afresh every time.
+        self._rewrite = None
         if "id" in self._keys:
-            fresh = {name: self._write.excluded[name] for name in [*self._keys, "record"]}
-            self._write = self._write.on_conflict_do_update(index_elements=["id"], set_=fresh)
+            self._rewrite = update(self.table).where(self.table.c.id == bindparam("known_id"))
 
     def write(self, connection: Connection, record: R) -> None:
         row = {name: getattr(record, name) for name in self._keys}
-        connection.execute(self._write, {**row, "record": self._codec.dump(record)})
+        row["record"] = self._codec.dump(record)
+        if self._rewrite is not None:
+            rewritten = connection.execute(self._rewrite, {**row, "known_id": row["id"]})
+            if rewritten.rowcount:
+                return
+        connection.execute(self._insert, row)
 
     def read(
         self,
