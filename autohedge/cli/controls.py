@@ -5,16 +5,15 @@ from contextlib import contextmanager
 
 import click
 
+from autohedge.cli.account import ledger_to_control
 from autohedge.cli.options import current_home, home_options, json_option, print_json
 from autohedge.config.home import Home
-from autohedge.config.loading import load_settings
 from autohedge.domain.clock import SystemClock
 from autohedge.domain.states import TradingState
 from autohedge.execution.switch import KillSwitch
 from autohedge.ledger.sqlite import Ledger
 from autohedge.risk.limits import Breaker
 from autohedge.trading import controls
-from autohedge.trading.account import open_ledger
 
 _MEANINGS = {
     TradingState.ACTIVE: "entries and stops are allowed",
@@ -70,7 +69,7 @@ def cancel(order_id: str, as_json: bool) -> None:
 @contextmanager
 def _account() -> Iterator[tuple[Home, Ledger]]:
     home = current_home()
-    with open_ledger(home, load_settings(home), SystemClock().now()) as ledger:
+    with ledger_to_control(home) as ledger:
         yield home, ledger
 
 

@@ -7,9 +7,9 @@ import click
 from rich.console import RenderableType
 from rich.text import Text
 
+from autohedge.cli.account import settings_in_force
 from autohedge.cli.options import current_home, home_options, json_option, print_json
 from autohedge.cli.tables import console, table
-from autohedge.config.loading import load_settings
 from autohedge.domain.money import dollars_text, exact_text, price_text
 from autohedge.domain.orders import Fill, Order, OrderState
 from autohedge.ledger.records import Trade
@@ -31,7 +31,7 @@ _COLOURS = {OrderState.FILLED: "green", OrderState.REFUSED: "yellow", OrderState
 def orders(last: int | None, as_json: bool) -> None:
     """List orders, oldest first, with the limit that cut or refused each."""
     home = current_home()
-    mode = load_settings(home).mode
+    mode = settings_in_force(home).mode
     found: list[Order] = []
     fills: dict[str, Fill] = {}
     if home.ledger_file(mode).exists():

@@ -5,13 +5,14 @@ from collections.abc import Callable
 
 import click
 
+from autohedge.cli.account import ledger_to_control
 from autohedge.cli.options import current_home, home_options, json_option, print_json
 from autohedge.cli.orders import why
-from autohedge.cli.session import Session, open_session
+from autohedge.cli.session import open_session
 from autohedge.config.home import Home
 from autohedge.daemon.engine import open_engine
 from autohedge.domain.clock import SystemClock
-from autohedge.domain.errors import AutoHedgeError
+from autohedge.domain.errors import AutoHedgeError, BadInputError
 from autohedge.domain.money import dollars_text
 from autohedge.domain.orders import Order
 from autohedge.domain.states import TradingState
@@ -20,8 +21,7 @@ from autohedge.execution.home_lock import HomeBusyError, daemon_is_running, lock
 from autohedge.execution.switch import KillSwitch
 from autohedge.ledger.books import Books, Position
 from autohedge.ledger.sqlite import Ledger
-from autohedge.trading.account import open_ledger
-from autohedge.trading.controls import request_close
+from autohedge.trading.controls import request_close, request_flatten
 
 _PATIENCE_SECONDS = 180
 _PATIENCE_FAILURES = 8
@@ -36,7 +36,7 @@ def close(symbol: str, as_json: bool) -> None:
     """Sell the whole of one position now."""
     home, now = current_home(), SystemClock().now()
     switch = KillSwitch(home.path)
-    with open_session(home) as session, open_ledger(home, session.settings, now) as ledger:
+    with ledger_to_control(home) as ledger:
         if switch.state() is TradingState.KILLED:
             raise AutoHedgeError(
                 "the kill switch is on, so nothing can be signed. Run `autohedge resume "
@@ -47,7 +47,7 @@ def close(symbol: str, as_json: bool) -> None:
         def unsold(books: Books) -> list[Position]:
             return [each for each in books.positions.values() if each.token == position.token]
 
-        _see_through(session, ledger, unsold, lambda: not unsold(ledger.read()))
+        _see_through(home, ledger, unsold, lambda: not unsold(ledger.read()))
         _report(home, ledger, [position], unsold(ledger.read()), as_json)
 
 
@@ -58,20 +58,21 @@ def sell_everything(home: Home, as_json: bool) -> None:
     def unsold(books: Books) -> list[Position]:
         return list(books.positions.values())
 
-    with open_session(home) as session, open_ledger(home, session.settings, now) as ledger:
+    with ledger_to_control(home) as ledger:
         held = unsold(ledger.read())
-        _see_through(session, ledger, unsold, lambda: switch.state() is not TradingState.FLATTENING)
+        request_flatten(ledger, now)
+        _see_through(home, ledger, unsold, lambda: switch.state() is not TradingState.FLATTENING)
         _report(home, ledger, held, unsold(ledger.read()), as_json)
 
 
 def _see_through(
-    session: Session,
+    home: Home,
     ledger: Ledger,
     unsold: Callable[[Books], list[Position]],
     is_done: Callable[[], bool],
 ) -> None:
     """Waits on the daemon, and does its job if there is none or it dies meanwhile."""
-    home, give_up_at = session.home, time.monotonic() + _PATIENCE_SECONDS
+    give_up_at = time.monotonic() + _PATIENCE_SECONDS
 
     def is_over() -> bool:
         books = ledger.read()
@@ -89,12 +90,21 @@ def _see_through(
             time.sleep(_POLL_SECONDS)
             continue
         try:
-            with open_engine(
-                home, session.settings, session.secrets, session.alerts, "command"
-            ) as engine:
+            with (
+                open_session(home) as session,
+                open_engine(
+                    home, session.settings, session.secrets, session.alerts, "command"
+                ) as engine,
+            ):
                 engine.guard_until(is_over)
         except HomeBusyError:
             continue
+        except BadInputError as error:
+            held = ", ".join(each.token.symbol for each in unsold(ledger.read())) or "nothing"
+            raise BadInputError(
+                f"{error}\nNo daemon is running, so nothing can be sold until that is mended. "
+                f"Unsold, with no stop: {held}."
+            ) from None
 
 
 def _report(

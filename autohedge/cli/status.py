@@ -7,11 +7,11 @@ from rich.console import Group, RenderableType
 from rich.text import Text
 
 from autohedge.agents.rules import RulesDesk
+from autohedge.cli.account import settings_in_force
 from autohedge.cli.options import current_home, home_options, json_option, print_json
 from autohedge.cli.tables import console, table
 from autohedge.config.agents import RULES_MODEL
 from autohedge.config.home import Home
-from autohedge.config.loading import load_settings
 from autohedge.config.settings import Settings
 from autohedge.domain.clock import SystemClock
 from autohedge.domain.money import dollars_text, price_text
@@ -32,7 +32,7 @@ _BAR_CELLS = 10
 def status(as_json: bool) -> None:
     """Show equity, positions and the use of each limit, as of the guard's last round."""
     home = current_home()
-    settings = load_settings(home)
+    settings = settings_in_force(home)
     now = read_status(home, settings, read_books(home, settings, SystemClock().now()))
     if as_json:
         print_json({"home": str(home.path)} | now.as_json())

@@ -17,8 +17,11 @@ class Home:
     @classmethod
     def locate(cls, folder: Path | None = None, config_file: Path | None = None) -> "Home":
         chosen = folder or Path(os.environ.get("AUTOHEDGE_HOME") or "~/.autohedge")
-        path = chosen.expanduser().resolve()
-        return cls(path, config_file.expanduser() if config_file else path / "autohedge.toml")
+        try:
+            path = chosen.expanduser().resolve()
+            return cls(path, config_file.expanduser() if config_file else path / "autohedge.toml")
+        except RuntimeError as error:  # such as ~name for no user
+            raise BadInputError(f"cannot find {chosen}: {error}") from None
 
     @property
     def env_file(self) -> Path:

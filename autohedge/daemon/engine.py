@@ -48,7 +48,7 @@ def open_engine(
     if settings.mode == "live":
         raise BadInputError('mode: only "paper" is available')
     with ExitStack() as stack:
-        stack.enter_context(hold_home(home.path, holder))
+        stack.enter_context(hold_home(home.path, holder, settings.mode))
         ledger = stack.enter_context(open_ledger(home, settings, clock.now()))
         jupiter = stack.enter_context(closing(build_jupiter(settings, secrets)))
         market = stack.enter_context(closing(build_market(settings, jupiter, clock)))

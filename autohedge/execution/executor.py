@@ -11,13 +11,14 @@ from autohedge.domain.orders import Cause, Order, Quote
 from autohedge.domain.proposals import Side
 from autohedge.domain.tokens import USDC, Amount
 from autohedge.execution.venue import Venue
-from autohedge.ledger.order_book import cancel_order, fail_order, refuse_order
+from autohedge.ledger.order_book import fail_order, refuse_order
 from autohedge.ledger.store import Store
 from autohedge.risk.exit_plan import Setback
 from autohedge.risk.limits import Limits
 from autohedge.risk.quotes import check_quote
 
 _QUOTE_LIFE = timedelta(seconds=3)
+_SETBACKS = {NoRouteError: Setback.NO_ROUTE, RateLimitedError: Setback.RATE_LIMITED}
 
 
 class Executor:
@@ -62,9 +63,6 @@ class Executor:
 
     def _give_up(self, order: Order, error: ServiceError) -> None:
         logger.bind(order=order.id).warning("Not sent: {}", error)
+        setback = _SETBACKS.get(type(error), Setback.NO_ANSWER)
         with self._store.edit() as books:
-            if isinstance(error, RateLimitedError) and order.cause is Cause.DESK:
-                cancel_order(books, order, str(error))  # the budget working is no failure
-            else:
-                setback = Setback.NO_ROUTE if isinstance(error, NoRouteError) else Setback.NO_ANSWER
-                fail_order(books, order, setback, str(error), self._clock.now())
+            fail_order(books, order, setback, str(error), self._clock.now())

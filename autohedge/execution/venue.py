@@ -39,6 +39,11 @@ def halt_on(order: Order, books: Books, switch: TradingState) -> str | None:
         order.side is Side.BUY and state is not TradingState.ACTIVE
     ):
         return f"trading was {state} before it was sent"
+    if order.side is Side.BUY:
+        position = books.positions.get(order.token.mint)
+        stopped_at = books.stopped_at.get(order.token.symbol)
+        if (position and position.is_being_sold) or (stopped_at and stopped_at > order.time):
+            return "an exit from the token began before it was sent"
     return None
 
 

@@ -14,6 +14,7 @@ from autohedge.ledger.baselines import turn_day
 from autohedge.ledger.books import Books, Position
 from autohedge.ledger.order_book import OrderStateError, put_order
 from autohedge.ledger.records import Trade
+from autohedge.risk.case import DUST_USD
 from autohedge.risk.exit_plan import after_fill
 from autohedge.risk.protection import protect
 
@@ -56,7 +57,11 @@ def _add(books: Books, order: Order, fill: Fill) -> Position:
     if order.proposal is None:
         raise OrderStateError(f"buy {order.id} has no proposal, and so no stop")
     position = books.positions.get(fill.token.mint)
-    earlier = position.protection if position else None
+    if position and position.value_usd < DUST_USD:  # dust hands down neither stop nor exit
+        position.exit_plan, position.mark_usd = None, order.reference_price_usd
+        position.opened_at, earlier = order.time, None
+    else:
+        earlier = position.protection if position else None
     protection = protect(order.proposal, fill.price_usd, fill.time, earlier)
     if position is None:
         position = books.positions[fill.token.mint] = Position(

@@ -15,6 +15,7 @@ from autohedge.domain.states import TradingState
 from autohedge.domain.tokens import USDC, Token
 from autohedge.domain.verdicts import Reason
 from autohedge.ledger.records import Record
+from autohedge.risk.case import DUST_USD
 from autohedge.risk.exit_plan import ExitPlan
 from autohedge.risk.limits import Breaker
 from autohedge.risk.protection import Protection
@@ -40,6 +41,10 @@ class Position:
     @property
     def value_usd(self) -> Decimal:
         return self.token.whole(self.amount_raw) * self.mark_usd
+
+    @property
+    def is_being_sold(self) -> bool:
+        return self.exit_plan is not None and self.value_usd >= DUST_USD
 
     @property
     def stop_distance(self) -> Decimal:

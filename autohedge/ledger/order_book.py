@@ -43,7 +43,7 @@ def refuse_order(books: Books, order: Order, reasons: tuple[Reason, ...], now: d
         codes = ", ".join(dict.fromkeys(reason.code for reason in reasons))
         books.remember(Lesson(now, order.token.symbol, f"A {order.side} was refused: {codes}."))
     else:
-        _replan_exit(books, order, Setback.NO_ANSWER, now)
+        _replan_exit(books, order, Setback.REFUSED, now)
     return put_order(books, replace(order, state=OrderState.REFUSED, reasons=reasons))
 
 
@@ -63,7 +63,8 @@ def fail_order(
     now: datetime,
     state: OrderState = OrderState.FAILED,
 ) -> Order:
-    books.failure_streak += 1
+    if setback is not Setback.RATE_LIMITED:
+        books.failure_streak += 1
     _replan_exit(books, order, setback, now)
     return put_order(books, replace(order, state=state, note=note))
 

@@ -15,7 +15,9 @@ _MOST_WIDENINGS = 14  # doubling one basis point this often passes any ceiling
 
 
 class Setback(Enum):
-    NO_ANSWER = auto()  # says nothing about the pool, so the terms stay
+    NO_ANSWER = auto()  # says nothing about the pool, so the terms and the pace stay
+    RATE_LIMITED = auto()  # likewise, and no failure of execution
+    REFUSED = auto()  # by our own checks, so the terms stay
     NO_ROUTE = auto()  # try a smaller piece
     SLIPPED = auto()  # it reverted, or never landed: allow more slippage
 
@@ -44,7 +46,8 @@ def after_setback(
     plan: ExitPlan, setback: Setback, tried_raw: int, held_raw: int, now: datetime
 ) -> ExitPlan:
     failures = plan.failures + 1
-    retry_at = now + _SLOW_RETRY if failures >= _PROMPT_TRIES else None
+    answered = setback not in (Setback.NO_ANSWER, Setback.RATE_LIMITED)
+    retry_at = now + _SLOW_RETRY if answered and failures >= _PROMPT_TRIES else None
     plan = plan._replace(failures=failures, retry_at=retry_at)
     if setback is Setback.SLIPPED:
         return plan._replace(widenings=min(plan.widenings + 1, _MOST_WIDENINGS))
@@ -58,5 +61,5 @@ def after_setback(
 
 
 def after_fill(plan: ExitPlan) -> ExitPlan:
-    """The terms that worked stay for the next piece."""
+    """Try again at once, on the same terms: after a piece fills, or when the operator asks."""
     return plan._replace(failures=0, retry_at=None)

@@ -12,17 +12,16 @@ from autohedge.risk.rules.bounds import above, below
 
 
 def check_quote(order: Order, quote: Quote, limits: Limits, wallet: str | None) -> list[Reason]:
-    """A crash must not trap an exit, so only the desk's orders are held to the market price."""
+    """A crash must not trap an exit, so only orders that can wait are held to the price."""
     if mismatches := _mismatches(order, quote, wallet):
         return mismatches
     reasons = [_slippage(order, quote), _low_minimum(order, quote), *_fees(order, quote, limits)]
     if order.cause is Cause.DESK:
         impact = None if quote.impact_bps is None else quote.impact_bps / BPS
+        reasons.append(above(Code.QUOTE_IMPACT, limits.max_price_impact, impact, percent_text))
+    if order.cause in (Cause.DESK, Cause.TAKE_PROFIT):
         gap = abs(_quoted_price_usd(order, quote) / order.reference_price_usd - ONE)
-        reasons += [
-            above(Code.QUOTE_IMPACT, limits.max_price_impact, impact, percent_text),
-            above(Code.QUOTE_OFF_MARKET, limits.max_quote_gap, gap, percent_text),
-        ]
+        reasons.append(above(Code.QUOTE_OFF_MARKET, limits.max_quote_gap, gap, percent_text))
     return [reason for reason in reasons if reason]
 
 

@@ -1,23 +1,25 @@
 """Decides what a holding is worth. A price that is missing or outlying is put to a real quote."""
 
-from datetime import datetime
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
 from autohedge.domain.errors import NoRouteError, ServiceError
 from autohedge.domain.market import Lane, Price
-from autohedge.domain.money import BPS, ONE
+from autohedge.domain.money import BPS, ONE, ZERO
 from autohedge.domain.tokens import USDC, WELL_KNOWN, Amount
 from autohedge.ledger.books import Position
-from autohedge.risk.breakers import depeg
 from autohedge.risk.case import DUST_USD
 from autohedge.risk.exit_plan import MOST_PIECES
 from autohedge.risk.limits import Limits
 from autohedge.trading.context import Context
 
-_ROUNDS_BETWEEN_QUOTES = 3  # for a doubt that lasts, so that it cannot spend the exits' requests
+_ROUNDS_BETWEEN_QUOTES = 3  # for a doubt that lasts
+_ROUTINE_SHARE_OF_BUDGET = 0.2  # so that valuing holdings cannot spend the exits' requests
 _PEG_TEST = Amount(USDC.mint, 1_000 * 10**USDC.decimals)
 _PEG_YARDSTICK = WELL_KNOWN["USDT"]
+_NEVER = datetime.min.replace(tzinfo=UTC)
 
 
 class Mark(NamedTuple):
@@ -25,56 +27,108 @@ class Mark(NamedTuple):
     priced: bool  # False blocks entries
 
 
-class _Doubt(NamedTuple):
+UNPRICED = Mark(None, False)
+
+
+class Doubt(NamedTuple):
+    position: Position
     feed_usd: Decimal | None
-    next_quote_at: datetime
-    priced: bool
+
+
+class Survey(NamedTuple):
+    marks: dict[str, Mark]  # by mint: what can be said without a quote
+    urgent: list[Doubt]  # the feed says that the stop is passed
+    routine: list[Doubt]
+
+
+class _Finding(NamedTuple):
+    time: datetime
+    feed_usd: Decimal | None
+    answered: bool
+    routed: bool
 
 
 class Appraiser:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._doubts: dict[str, _Doubt] = {}
+        self._findings: dict[str, _Finding] = {}
 
-    def mark(self, position: Position, price: Price | None, now: datetime) -> Mark:
+    def survey(self, positions: Mapping[str, Position], prices: Mapping[str, Price]) -> Survey:
+        """Makes no request. Doubts take turns: the one that has waited longest is first."""
+        settings, now = self._context.settings, self._context.clock.now()
+        marks, urgent, routine = {}, list[Doubt](), list[Doubt]()
+        for mint, position in positions.items():
+            limits, price = settings.policy.limits_for(position.token.symbol), prices.get(mint)
+            feed_usd = price.usd if price and is_current(price, limits, now) else None
+            if feed_usd is not None and _near(feed_usd, position.mark_usd, limits.outlier_move):
+                self._findings.pop(mint, None)
+                marks[mint] = Mark(feed_usd, True)
+            elif position.value_usd < DUST_USD:
+                marks[mint] = UNPRICED
+            elif finding := self._recent_finding(mint, feed_usd, limits, now):
+                marks[mint] = Mark(None, feed_usd is not None and finding.routed)
+            else:
+                marks[mint] = UNPRICED
+                stopped = feed_usd is not None and feed_usd <= position.protection.stop_usd
+                doubts = urgent if stopped and not position.exit_plan else routine
+                doubts.append(Doubt(position, feed_usd))
+        if urgent or routine:
+            urgent.sort(key=self._last_asked_at)
+            routine = sorted(routine, key=self._last_asked_at)[: self._routine_quotes_a_round()]
+        return Survey(marks, urgent, routine)
+
+    def appraise(self, doubt: Doubt) -> Mark:
+        position, feed_usd = doubt
+        mint, now = position.token.mint, self._context.clock.now()
         limits = self._context.settings.policy.limits_for(position.token.symbol)
-        feed_usd = price.usd if price and is_current(price, limits, now) else None
-        if feed_usd is not None and _near(feed_usd, position.mark_usd, limits.outlier_move):
-            self._doubts.pop(position.token.mint, None)
+        earlier = self._findings.get(mint)
+        try:
+            quoted_usd = self._sale_price(position, limits)
+        except ServiceError:
+            self._findings[mint] = _Finding(now, feed_usd, answered=False, routed=False)
+            return UNPRICED
+        self._findings[mint] = _Finding(now, feed_usd, True, routed=quoted_usd is not None)
+        if quoted_usd is None:
+            # Twice the feed has said that it fell, and twice nobody would buy it.
+            again = earlier and earlier.answered and not earlier.routed and earlier.feed_usd
+            fell = again and feed_usd and feed_usd < position.mark_usd
+            return Mark(feed_usd, True) if fell else UNPRICED
+        if feed_usd and _near(quoted_usd, feed_usd, limits.max_quote_gap):
             return Mark(feed_usd, True)
-        if position.value_usd < DUST_USD:
-            return Mark(feed_usd, feed_usd is not None)
-        return self._mark_by_quote(position, feed_usd, limits, now)
+        # A quote alone never raises a mark: one wrong one would leave a false peak behind.
+        return Mark(min(quoted_usd, max(feed_usd or ZERO, position.mark_usd)), feed_usd is not None)
 
-    def usdc_price(self, price: Price | None, tripped: bool) -> Decimal | None:
-        """The feed's word is enough that the peg holds, and not that it is lost."""
-        limits = self._context.settings.limits
-        if price is None or tripped or not depeg(price.usd, limits):
-            return price.usd if price else None
+    def quote_usdc(self) -> Decimal | None:
+        slippage_bps = int(self._context.settings.limits.max_slippage * BPS)
         try:
             quote = self._context.executor.venue.quote(
-                _PEG_TEST, _PEG_YARDSTICK.mint, int(limits.max_slippage * BPS), Lane.EXIT
+                _PEG_TEST, _PEG_YARDSTICK.mint, slippage_bps, Lane.EXIT
             )
         except ServiceError:
             return None
         return _PEG_YARDSTICK.whole(quote.receive.raw) / USDC.whole(_PEG_TEST.raw)
 
-    def _mark_by_quote(
-        self, position: Position, feed_usd: Decimal | None, limits: Limits, now: datetime
-    ) -> Mark:
-        doubt = self._doubts.get(position.token.mint)
-        if doubt and now < doubt.next_quote_at and _no_news(feed_usd, doubt.feed_usd, limits):
-            return Mark(None, doubt.priced)
-        try:
-            quoted_usd = self._sale_price(position, limits)
-        except ServiceError:
-            return Mark(None, False)
-        if feed_usd and quoted_usd and _near(quoted_usd, feed_usd, limits.max_quote_gap):
-            return Mark(feed_usd, True)
-        priced = feed_usd is not None and quoted_usd is not None
-        next_quote_at = now + _ROUNDS_BETWEEN_QUOTES * self._context.settings.guard.every
-        self._doubts[position.token.mint] = _Doubt(feed_usd, next_quote_at, priced)
-        return Mark(quoted_usd, priced)
+    def _recent_finding(
+        self, mint: str, feed_usd: Decimal | None, limits: Limits, now: datetime
+    ) -> _Finding | None:
+        """What a quote said lately, unless the feed has news since."""
+        finding = self._findings.get(mint)
+        life = _ROUNDS_BETWEEN_QUOTES * self._context.settings.guard.every
+        if not (finding and finding.answered and timedelta(0) <= now - finding.time < life):
+            return None
+        if feed_usd is None or finding.feed_usd is None:
+            return finding if feed_usd == finding.feed_usd else None
+        return finding if _near(feed_usd, finding.feed_usd, limits.outlier_move) else None
+
+    def _last_asked_at(self, doubt: Doubt) -> datetime:
+        finding = self._findings.get(doubt.position.token.mint)
+        return finding.time if finding else _NEVER
+
+    def _routine_quotes_a_round(self) -> int:
+        settings = self._context.settings
+        round_minutes = settings.guard.every / timedelta(minutes=1)
+        requests = settings.services.jupiter_requests_per_minute * round_minutes
+        return max(1, round(requests * _ROUTINE_SHARE_OF_BUDGET))
 
     def _sale_price(self, position: Position, limits: Limits) -> Decimal | None:
         """A pool that cannot take the whole holding may still price a piece of it."""
@@ -98,9 +152,3 @@ def is_current(price: Price, limits: Limits, now: datetime) -> bool:
 
 def _near(price_usd: Decimal, reference_usd: Decimal, share: Decimal) -> bool:
     return abs(price_usd / reference_usd - ONE) <= share
-
-
-def _no_news(feed_usd: Decimal | None, earlier_usd: Decimal | None, limits: Limits) -> bool:
-    if feed_usd is None or earlier_usd is None:
-        return feed_usd == earlier_usd
-    return _near(feed_usd, earlier_usd, limits.outlier_move)

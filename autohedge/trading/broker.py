@@ -155,11 +155,9 @@ class Broker:
     ) -> Case:
         context, token = self._context, self._token(books, proposal, evidence)
         age = now - proposed_at
-        return Case(
-            request_of(proposal),
-            account_of(books, context.switch.state(), context.settings.policy, now),
-            facts_of(books, token, proposal.side, evidence, now, proposal.seen_price_usd, age),
-        )
+        facts = facts_of(books, token, proposal.side, evidence, now, proposal.seen_price_usd, age)
+        account = account_of(books, context.switch.state(), context.settings.policy, now)
+        return Case(request_of(proposal, facts.sellable_usd), account, facts)
 
     def _worth_keeping(self, case: Case) -> bool:
         verdict = decide(case, self._context.settings.policy)

@@ -27,11 +27,14 @@ class Evidence:
     correlations: Mapping[str, Decimal] = field(default_factory=dict)
 
 
-def request_of(proposal: Proposal) -> Request:
+def request_of(proposal: Proposal, sellable_usd: Decimal) -> Request:
+    usd = proposal.usd
+    if proposal.side is Side.SELL and usd.is_finite() and ZERO < sellable_usd < usd:
+        usd = sellable_usd  # how a desk says "all of it", and so no cut
     return Request(
         proposal.side,
         proposal.symbol,
-        proposal.usd,
+        usd,
         proposal.stop_distance_bps,
         confidence_pct=proposal.confidence_pct,
         risk_score=proposal.risk_score,
@@ -110,7 +113,7 @@ def facts_of(
             order.state is OrderState.SIGNED and order.token.mint == token.mint
             for order in books.open_orders.values()
         ),
-        exit_pending=position is not None and position.exit_plan is not None,
+        exit_pending=position is not None and position.is_being_sold,
         books_differ=token.mint in books.differences or USDC.mint in books.differences,
     )
 

@@ -14,7 +14,7 @@ from autohedge.ledger.books import Books, Position
 from autohedge.ledger.order_book import cancel_order, cancel_resting
 from autohedge.ledger.records import Event
 from autohedge.ledger.store import Store
-from autohedge.risk.exit_plan import ExitPlan
+from autohedge.risk.exit_plan import ExitPlan, after_fill
 from autohedge.risk.limits import Breaker
 
 
@@ -65,9 +65,17 @@ def request_close(store: Store, typed_symbol: str, now: datetime) -> Position:
     with store.edit() as books:
         position = held_position(books, typed_symbol)
         plan = position.exit_plan
-        position.exit_plan = plan._replace(retry_at=None) if plan else ExitPlan(Cause.CLOSE)
+        position.exit_plan = after_fill(plan or ExitPlan(Cause.CLOSE))._replace(cause=Cause.CLOSE)
         books.journal.append(Event(now, "close", position.token.symbol))
     return position
+
+
+def request_flatten(store: Store, now: datetime) -> None:
+    """The kill switch does the selling. This gives exits that were stuck a fresh start."""
+    with store.edit() as books:
+        for position in books.positions.values():
+            position.exit_plan = position.exit_plan and after_fill(position.exit_plan)
+        books.journal.append(Event(now, "flatten", "by the operator"))
 
 
 def cancel(store: Store, order_id: str) -> Order:

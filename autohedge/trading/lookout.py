@@ -35,7 +35,7 @@ class Lookout:
 
         for position in books.positions.values():
             plan, symbol = position.exit_plan, position.token.symbol
-            if plan and plan.failures > _QUIET_FAILURES and not killed:
+            if plan and plan.failures > _QUIET_FAILURES and position.is_being_sold and not killed:
                 message = (
                     f"{dollars_text(position.value_usd)} of {symbol} is unsold after "
                     f"{plan.failures} tries ({plan.cause})."

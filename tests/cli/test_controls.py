@@ -6,6 +6,7 @@ from threading import Thread
 import pytest
 
 from autohedge.domain.proposals import OrderType
+from autohedge.execution.home_lock import DAEMON, hold_home
 from autohedge.execution.switch import KillSwitch
 from tests.support.processes import autohedge, autohedge_json, sandbox_home, wait_for
 from tests.support.world import World
@@ -101,6 +102,30 @@ def test_flatten_says_what_it_could_not_sell_and_stays_flattening(tmp_path, hold
     assert done.returncode == 1
     assert f"could not sell:\n  {stuck}" in done.stderr
     assert (held(tmp_path), KillSwitch(tmp_path).state()) == ([stuck], "flattening")
+
+    holding.market.remove_route(stuck, removed=False)
+    assert autohedge_json(tmp_path, "kill", "--flatten")["sold"] == [stuck]
+
+
+def test_with_a_broken_config_pause_works_and_flatten_says_what_is_unsold(tmp_path):
+    World(tmp_path).propose("SOL", 100)
+    (tmp_path / "autohedge.toml").write_text("mode = = broken")
+
+    assert autohedge_json(tmp_path, "pause")["state"] == "paused"
+    done = autohedge(tmp_path, "kill", "--flatten")
+
+    assert (done.returncode, KillSwitch(tmp_path).state()) == (2, "flattening")
+    assert "Unsold, with no stop: SOL" in done.stderr
+
+
+def test_pause_reaches_the_running_daemon_when_the_config_names_another_mode(tmp_path):
+    world = World(tmp_path)
+    (tmp_path / "autohedge.toml").write_text('mode = "live"')
+
+    with hold_home(tmp_path, DAEMON, "paper"):
+        autohedge_json(tmp_path, "pause")
+
+    assert world.books.paused
 
 
 def test_bad_config_is_one_message_and_exit_2(tmp_path):

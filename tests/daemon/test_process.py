@@ -22,7 +22,7 @@ def test_daemon_refuses_a_second_obeys_controls_and_stops_cleanly(tmp_path):
 
         second = autohedge(tmp_path, "run")
         assert second.returncode == 1
-        assert f"another daemon (pid {process.pid}) is already running" in second.stderr
+        assert f"another daemon (pid {process.pid}, paper) is already running" in second.stderr
         assert autohedge_json(tmp_path, "status")["running"] is True
 
         assert autohedge_json(tmp_path, "kill", "--flatten")["unsold"] == []

@@ -145,7 +145,7 @@ def test_buy_when_a_crash_leaves_it_reserved_then_the_next_round_frees_it(world)
 
 @pytest.mark.parametrize(
     ("error", "state", "streak"),
-    [(ServiceError("HTTP 500"), "failed", 1), (RateLimitedError("no slot"), "cancelled", 0)],
+    [(ServiceError("HTTP 500"), "failed", 1), (RateLimitedError("no slot"), "failed", 0)],
 )
 def test_buy_when_no_quote_can_be_had_then_released(make_world, error, state, streak):
     world = make_world(NO_CHURN_LIMITS)
@@ -185,8 +185,8 @@ def test_desk_that_flips_a_position_is_held_to_the_churn_limits(world):
     assert codes(world.propose("SOL", 200, Side.SELL)) == ["MIN_HOLD"]
 
     world.tick(30 * 60)
-    assert world.propose("SOL", 10_000, Side.SELL).state == "filled"
-    assert world.books.positions == {}
+    sale = world.propose("SOL", 10_000, Side.SELL)
+    assert (sale.state, sale.reasons, world.books.positions) == ("filled", (), {})
 
 
 def test_run_when_the_desk_breaks_then_an_error_is_recorded_and_a_streak_alerts(world):

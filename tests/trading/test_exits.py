@@ -9,10 +9,11 @@ from autohedge.domain.desk import Advice
 from autohedge.domain.errors import ServiceError
 from autohedge.domain.market import Lane
 from autohedge.domain.proposals import StopMove
+from autohedge.domain.tokens import SOL, USDC
 from autohedge.ledger.order_book import fail_order
 from autohedge.risk.exit_plan import Setback
 from autohedge.trading import controls
-from tests.support.world import codes
+from tests.support.world import SYMBOLS, codes
 
 
 @pytest.fixture
@@ -49,7 +50,8 @@ def test_stop_fires_at_its_price_and_not_before(holder):
         ({"time_limit": timedelta(seconds=30)}, [100, 100, 100], "time_limit"),
     ],
 )
-def test_each_kind_of_exit_fires_without_a_model(world, terms, path, cause):
+def test_each_kind_of_exit_fires_without_a_model(make_world, terms, path, cause):
+    world = make_world({"min_hold": "0s"})
     world.propose("SOL", 500, **terms)
     for price in path[:-1]:
         world.tick(SOL=price)
@@ -220,3 +222,113 @@ def test_flatten_carries_on_across_a_restart_and_ends_killed(holder):
 
     assert [order.cause for order in sales(holder)] == ["flatten"] * 2
     assert (holder.books.positions, holder.switch.state()) == ({}, "killed")
+
+
+@pytest.mark.parametrize("sol_usd", [95, 70])
+def test_stop_goes_before_the_slow_valuing_of_other_holdings(world, sol_usd):
+    for symbol in reversed(SYMBOLS):
+        world.propose(symbol, 200)
+    world.market.feed_usd = dict.fromkeys(SYMBOLS[1:])
+    world.market.quotes.clear()
+
+    def time_out(spend, lane):
+        if spend.mint != SOL.mint:
+            world.clock.time += timedelta(seconds=10)
+            raise ServiceError("timed out")
+
+    world.market.on_quote = time_out
+    world.tick(SOL=sol_usd)
+    assert [spend.mint == SOL.mint for spend, *_ in world.market.quotes] == [True, False]
+    assert [order.state for order in sales(world)] == ["filled"]
+
+    for _ in range(4):
+        world.tick()
+    assert len({spend.mint for spend, *_ in world.market.quotes}) == len(world.market.quotes) == 6
+
+
+def test_crash_with_no_route_is_believed_the_second_time_and_arms_the_stop(holder):
+    holder.market.deepest_sale_usd = 0
+    holder.tick(SOL=20)
+    assert holder.books.equity_usd == 10_000
+
+    holder.tick(30)
+
+    assert holder.books.position_in("SOL").exit_plan.cause == "stop_loss"
+    assert list(holder.books.breakers) == ["daily_loss"]
+
+
+def test_one_high_quote_while_the_feed_is_silent_leaves_no_false_peak(holder):
+    holder.market.feed_usd["SOL"] = None
+    holder.tick(SOL=500)
+    holder.market.feed_usd.clear()
+
+    holder.tick(SOL=100)
+
+    assert (holder.books.peak_equity_usd, holder.books.breakers) == (10_000, {})
+
+
+def test_take_profit_waits_for_a_fair_quote_and_gives_way_to_the_stop(world):
+    world.propose("SOL", 500, take_profit_bps=400)
+    world.market.loss_bps = 6_000
+    world.tick(SOL=104)
+    world.tick(SOL=99)
+    assert [codes(order) for order in sales(world)] == [["QUOTE_OFF_MARKET"]]
+
+    world.tick(SOL=95)
+
+    assert (world.last_order().cause, world.last_order().state) == ("stop_loss", "filled")
+
+
+def test_desk_cannot_skip_the_minimum_hold_with_a_hair_trigger_exit(world):
+    world.propose(
+        "SOL", 500, take_profit_bps=1, trailing_stop_bps=1, time_limit=timedelta(seconds=1)
+    )
+
+    world.tick(SOL=100.1)
+    world.tick(SOL=100)
+
+    assert sales(world) == []
+
+
+def test_buy_that_waited_while_its_token_was_stopped_out_is_cancelled(holder):
+    holder.tick(600)
+    holder.market.on_quote = lambda spend, lane: (
+        spend.mint == USDC.mint
+        and (
+            holder.tick(SOL=95),
+            holder.market.true_usd.update(SOL=Decimal(100)),
+        )
+    )
+
+    holder.propose("SOL", 100)
+
+    assert [order.state for order in holder.orders()] == ["filled", "cancelled", "filled"]
+
+
+def test_stop_fires_in_the_first_round_after_an_outage(holder):
+    def down(spend, lane):
+        raise ServiceError("HTTP 503")
+
+    holder.market.on_quote = down
+    for _ in range(9):
+        holder.tick(SOL=95)
+    holder.market.on_quote = None
+
+    holder.tick()
+
+    assert holder.books.positions == {}
+
+
+def test_dust_gets_one_try_and_does_not_ban_its_token(holder):
+    with holder.ledger.edit() as books:
+        books.position_in("SOL").amount_raw = 1_000_000
+        books.cash_raw = 10_000 * 10**6
+    holder.market.deepest_sale_usd = 0
+    for _ in range(3):
+        holder.tick(SOL=95)
+    assert len(sales(holder)) == 1
+    holder.market.deepest_sale_usd = None
+    holder.tick(600, SOL=90)
+
+    assert holder.propose("SOL", 90).state == "filled"
+    assert (holder.books.position_in("SOL").exit_plan, stop_usd(holder)) == (None, Decimal("85.5"))

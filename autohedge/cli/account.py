@@ -1,0 +1,34 @@
+"""Which ledger a command acts on: above all, the one that is being traded."""
+
+import click
+
+from autohedge.config.home import MODES, Home
+from autohedge.config.loading import load_settings
+from autohedge.config.settings import Settings
+from autohedge.domain.clock import SystemClock
+from autohedge.domain.errors import BadInputError
+from autohedge.execution.home_lock import mode_being_traded
+from autohedge.ledger.sqlite import Ledger
+from autohedge.trading.account import open_ledger
+
+
+def settings_in_force(home: Home) -> Settings:
+    settings, traded = load_settings(home), mode_being_traded(home.path)
+    if traded in (None, settings.mode):
+        return settings
+    click.echo(f"The config says {settings.mode}; using {traded}, as the daemon does.", err=True)
+    return settings.model_copy(update={"mode": traded})
+
+
+def ledger_to_control(home: Home) -> Ledger:
+    """A broken config is no obstacle, so long as there is no doubt which ledger is meant."""
+    try:
+        settings = settings_in_force(home)
+    except BadInputError:
+        traded = mode_being_traded(home.path)
+        modes = [traded] if traded else [mode for mode in MODES if home.ledger_file(mode).exists()]
+        if len(modes) != 1:
+            raise
+        click.echo(f"The config cannot be read; using the {modes[0]} ledger.", err=True)
+        return Ledger(home.ledger_file(modes[0]), modes[0])
+    return open_ledger(home, settings, SystemClock().now())

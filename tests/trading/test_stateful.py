@@ -1,0 +1,367 @@
+"""Random lives of an account, through the real ledger, cycle and guard.
+
+The test keeps its own cash, holdings, day and halts from the fills alone, and holds the product to
+four promises after every step. A failure names its seed and step.
+"""
+
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+from datetime import timedelta
+from decimal import Decimal
+from zoneinfo import ZoneInfo
+
+import pytest
+from loguru import logger
+
+from autohedge.domain.desk import Advice, Usage
+from autohedge.domain.errors import ServiceError
+from autohedge.domain.proposals import OrderType, Side, StopMove
+from autohedge.domain.tokens import USDC, WELL_KNOWN
+from autohedge.ledger.baselines import book_cash_transfer
+from autohedge.ledger.records import Trade, Transfer
+from autohedge.trading import controls
+from autohedge.trading.resting import watch_resting_orders
+from tests.support.world import SYMBOLS, World
+
+STEPS_A_LIFE = 500
+ZONE = ZoneInfo("America/New_York")
+LIMITS = {
+    "max_position": "8%",
+    "max_exposure": "18%",
+    "max_open_positions": 4,
+    "max_daily_trades": 25,
+    "max_losing_streak": 5,
+    "min_hold": "1m",
+    "stop_cooldown": "1m",
+    "duplicate_window": "0s",
+}
+SLACK_USD = Decimal("1e-9")  # for Decimal's 28 digits
+
+
+class Life:
+    def __init__(self, folder, seed):
+        self.random = random.Random(seed)
+        self.world = World(
+            folder,
+            LIMITS | {"sell_all_on": ["daily_loss"] if seed % 2 else []},
+            timezone=ZONE.key,
+            paper={"network_fee": "$0.05"},
+        )
+        self.books = self.world.books
+        self.seen = Counter()
+        # The test's own account of things.
+        self.cash_usd = self.opening_usd = Decimal(10_000)
+        self.amounts_raw = Counter()
+        self.date, self.inflow_usd, self.forgiven_usd = self.today(), 0, 0
+        self.trades_today, self.spend_today_usd = 0, 0
+        self.paused = self.switched = False
+        self.guarded_at = self.troubled_at = self.world.clock.now()
+        self.blind = False
+        self.cleared = None
+
+    def today(self):
+        return self.world.clock.now().astimezone(ZONE).date()
+
+    def step(self):
+        actions = {
+            self.propose: 26,
+            self.guard: 24,
+            self.move_prices: 14,
+            self.watch_resting: 4,
+            self.move_stop: 2,
+            self.call_model: 2,
+            self.transfer: 2,
+            self.restart: 2,
+            self.go_down: 2,
+            self.make_trouble: 3,
+            self.end_trouble: 7,
+            self.halt: 2,
+            self.resume: 8,
+            self.close: 1,
+        }
+        self.cleared = None
+        self.random.choices(list(actions), list(actions.values()))[0]()
+        before, self.books = self.books, self.world.books
+        self.check_fills(before)
+        self.check_books(before)
+
+    # What can happen
+
+    def propose(self):
+        pick, world = self.random.choice, self.world
+        symbol = pick([*SYMBOLS, *SYMBOLS, "RAY", "USDC"])
+        usd = pick(["5", "120.555", "400", "900", "900", "5000", "1e30", "NaN", "-1"])
+        terms = {
+            "stop_distance_bps": pick([None, -5, 100, 300, 500, 500, 800, 2_500, 9_000]),
+            "take_profit_bps": pick([None, None, 600]),
+            "trailing_stop_bps": pick([None, None, 400]),
+            "time_limit": pick([None, None, timedelta(hours=3)]),
+            "confidence_pct": pick([100, 100, 100, 55, 10]),
+        }
+        if self.random.random() < 0.15:
+            terms["order_type"] = pick([OrderType.LIMIT, OrderType.STOP])
+            terms["trigger_price_usd"] = Decimal(world.market.true_usd[symbol])
+        proposal = world.proposal(symbol, usd, pick([Side.BUY] * 5 + [Side.SELL]), **terms)
+        world.run(lambda brief, clerk: Advice((proposal,)))
+
+    def guard(self):
+        world, market = self.world, self.world.market
+        self.pass_time(self.random.choice([10, 10, 10, 70]))
+        was_killed = world.switch.state() == "killed"
+        world.guard.round()
+        now = self.guarded_at = world.clock.now()
+        silent = {symbol for symbol, usd in market.feed_usd.items() if usd is None}
+        self.blind = {*SYMBOLS, "USDC"} if market.feed_down else silent
+        if self.is_troubled():
+            self.troubled_at = now
+        elif not was_killed and now - self.troubled_at > timedelta(seconds=60):
+            self.check_stops_fired()
+
+    def move_prices(self):
+        prices = self.world.market.true_usd
+        for symbol in SYMBOLS:
+            change = self.random.gauss(0, 0.012)
+            if self.random.random() < 0.02:
+                change = self.random.choice([-0.6, -0.3, -0.08, 0.2, 0.5])
+            prices[symbol] = round(max(prices[symbol] * Decimal(1 + change), Decimal(1)), 4)
+
+    def watch_resting(self):
+        watch_resting_orders(self.world.context, self.world.broker)
+
+    def move_stop(self):
+        move = StopMove(self.random.choice(SYMBOLS), self.random.choice([-100, 0, 150, 2_000]))
+        self.world.run(lambda brief, clerk: Advice(stop_moves=(move,)))
+
+    def call_model(self):
+        def spend(brief, clerk):
+            clerk.reserve(Usage(1, 10, Decimal("0.7")))
+            self.spend_today_usd += Decimal("0.7")
+            return Advice()
+
+        self.world.run(spend)
+        assert self.spend_today_usd <= 2
+
+    def transfer(self):
+        usd = round(self.cash_usd * Decimal(self.random.uniform(-0.3, 0.4)), 2)
+        with self.world.ledger.edit() as books:
+            book_cash_transfer(
+                books, Transfer(self.world.clock.now(), "test", USDC, USDC.raw(usd), usd)
+            )
+        self.cash_usd += usd
+        self.inflow_usd += usd
+
+    def restart(self):
+        self.world.restart()
+        assert self.world.books == self.books
+
+    def go_down(self):
+        self.pass_time(self.random.choice([400, 30_000, 200_000]))
+        self.restart()
+        if self.today() != self.date or self.random.random() < 0.5:
+            self.guard()  # as a daemon does when it starts
+
+    def pass_time(self, seconds):
+        self.world.clock.time += timedelta(seconds=seconds)
+
+    def make_trouble(self):
+        market, symbol = self.world.market, self.random.choice(SYMBOLS)
+
+        def no_answer(spend, lane):
+            raise ServiceError("down")
+
+        trouble = self.random.choice(
+            [
+                {"feed_down": True},
+                {"feed_usd": {symbol: None}},
+                {
+                    "feed_usd": {
+                        symbol: market.true_usd[symbol] * self.random.choice([9, Decimal("0.1")])
+                    }
+                },
+                {"profile": None},
+                {"on_quote": no_answer},
+                {"deepest_sale_usd": 150},
+            ]
+        )
+        self.sound_profile = market.profile or self.sound_profile
+        vars(market).update(trouble)
+        self.troubled_at = self.world.clock.now()
+
+    def is_troubled(self):
+        market = self.world.market
+        return market.feed_down or market.feed_usd or market.on_quote or market.deepest_sale_usd
+
+    def end_trouble(self):
+        market = self.world.market
+        if self.is_troubled():
+            self.troubled_at = self.world.clock.now()
+        market.profile = market.profile or self.sound_profile
+        vars(market).update(feed_down=False, feed_usd={}, on_quote=None, deepest_sale_usd=None)
+
+    def halt(self):
+        control = self.random.choice(["pause", "kill", "flatten"])
+        if control == "pause":
+            controls.pause(self.world.ledger, self.world.clock.now())
+            self.paused = True
+        else:
+            getattr(self.world.switch, control)()
+            self.switched = True
+
+    def resume(self):
+        world = self.world
+        if self.books.breakers and self.random.random() < 0.5:
+            self.cleared = self.random.choice(sorted(self.books.breakers))
+            controls.resume_breaker(world.ledger, self.cleared, world.clock.now())
+            if self.cleared == "daily_loss":
+                lost_usd = self.opening_usd + self.inflow_usd - self.equity_usd(self.books)
+                self.forgiven_usd = max(0, lost_usd)
+        else:
+            controls.resume(world.ledger, world.switch, world.clock.now(), keep_paused=False)
+            self.paused = self.switched = False
+
+    def close(self):
+        if held := sorted(+self.amounts_raw):
+            controls.request_close(
+                self.world.ledger, self.random.choice(held), self.world.clock.now()
+            )
+
+    # What must hold
+
+    def values_usd(self, marks_usd):
+        return {
+            s: WELL_KNOWN[s].whole(raw) * marks_usd[s] for s, raw in (+self.amounts_raw).items()
+        }
+
+    def equity_usd(self, books):
+        marks_usd = {p.token.symbol: p.mark_usd for p in books.positions.values()}
+        return self.cash_usd + sum(self.values_usd(marks_usd).values())
+
+    def check_fills(self, before):
+        self.turned = self.today() != self.date
+        if self.turned:
+            self.date, self.opening_usd = self.today(), self.equity_usd(before)
+            self.inflow_usd = self.forgiven_usd = self.trades_today = self.spend_today_usd = 0
+        count = self.world.alert_kinds().count("fill")
+        self.seen.update(self.world.alert_kinds())
+        self.world.alerts.clear()
+        marks_usd = {p.token.symbol: p.mark_usd for p in before.positions.values()}
+        stops_usd = {p.token.symbol: p.protection.stop_usd for p in before.positions.values()}
+        for trade in self.world.ledger.history(Trade, last=count) if count else ():
+            fill, symbol = trade.fill, trade.fill.token.symbol
+            self.seen[f"{fill.side} {trade.cause}"] += 1
+            sign = 1 if fill.side == "buy" else -1
+            if fill.side == "buy":
+                self.check_nothing_unknown_or_halted(symbol, before)
+                self.check_within_limits(trade, marks_usd, stops_usd)
+                marks_usd.setdefault(symbol, self.books.position_in(symbol).mark_usd)
+                stops_usd[symbol] = trade.stop_usd
+            self.cash_usd -= sign * fill.usd + fill.network_fee_usd
+            self.amounts_raw[symbol] += sign * fill.amount_raw
+            self.trades_today += 1
+
+    def check_within_limits(self, trade, marks_usd, stops_usd):
+        """No proposal passes a limit or picks an unlisted mint."""
+        fill, symbol = trade.fill, trade.fill.token.symbol
+        values = self.values_usd(marks_usd)
+        equity = self.cash_usd + sum(values.values()) + SLACK_USD
+        assert symbol in SYMBOLS
+        assert fill.token == WELL_KNOWN[symbol]
+        assert 10 <= fill.usd <= equity * Decimal("0.05")
+        assert values.get(symbol, 0) + fill.usd <= equity * Decimal("0.08")
+        assert sum(values.values()) + fill.usd <= equity * Decimal("0.18")
+        assert len({symbol, *(s for s, usd in values.items() if usd >= Decimal("0.5"))}) <= 4
+        assert self.trades_today < 25
+        # A stop that an earlier buy set may be nearer than this buy's own, and never farther.
+        distance = max(0, 1 - trade.stop_usd / fill.price_usd)
+        assert fill.usd * distance <= equity * Decimal("0.005")
+        at_risk = fill.usd * (distance + Decimal("0.1")) + sum(
+            usd * (max(0, 1 - stops_usd[s] / marks_usd[s]) + Decimal("0.1"))
+            for s, usd in values.items()
+        )
+        baseline = self.opening_usd + self.inflow_usd - self.forgiven_usd
+        assert equity - at_risk >= baseline - self.opening_usd * Decimal("0.03")
+
+    def check_nothing_unknown_or_halted(self, symbol, before):
+        """Unknown means no new risk, and so does any halt."""
+        market = self.world.market
+        assert not (self.paused or self.switched or before.breakers)
+        assert market.profile
+        assert not market.feed_down
+        assert symbol not in market.feed_usd or market.feed_usd[symbol] is not None
+        assert self.world.clock.now() - self.guarded_at <= timedelta(minutes=5)
+        for position in before.positions.values():
+            unseen = (
+                position.token.symbol in (self.blind or ()) and position.opened_at < self.guarded_at
+            )
+            assert not (unseen and position.value_usd >= Decimal("0.5"))
+
+    def check_stops_fired(self):
+        """No limit, pause or breaker keeps a position below its stop."""
+        self.seen["stops checked"] += 1
+        for position in self.world.books.positions.values():
+            in_pieces = position.exit_plan and position.exit_plan.piece_raw
+            if in_pieces:
+                assert position.amount_raw < self.amounts_raw[position.token.symbol]
+            else:
+                assert position.exit_plan is None
+                assert (
+                    self.world.market.true_usd[position.token.symbol] > position.protection.stop_usd
+                )
+
+    def check_books(self, before):
+        """Halts, counters and budgets are what the test counted, however often it restarted."""
+        books = self.books
+        assert books.cash_usd == self.cash_usd >= 0
+        assert {p.token.symbol: p.amount_raw for p in books.positions.values()} == +self.amounts_raw
+        assert (books.paused, self.world.switch.state() != "active") == (self.paused, self.switched)
+        assert (books.day.trades, books.in_flight) == (self.trades_today, [])
+        assert books.day.model_usage.usd == self.spend_today_usd
+        assert abs(books.day.opening_equity_usd - self.opening_usd) < SLACK_USD
+        assert books.day.inflow_usd == self.inflow_usd
+        may_clear = {self.cleared, "daily_loss" if self.turned else None}
+        assert set(before.breakers) - may_clear <= set(books.breakers)
+        for mint, position in books.positions.items():
+            earlier = before.positions.get(mint)
+            assert position.protection.stop_usd > 0
+            assert not earlier or position.protection.stop_usd >= earlier.protection.stop_usd
+
+
+def live(folder, seed):
+    life = Life(folder, seed)
+    for step in range(STEPS_A_LIFE):
+        try:
+            life.step()
+        except Exception as error:
+            error.add_note(f"seed {seed}, step {step}")
+            raise
+    life.world.ledger.close()
+    for file in folder.iterdir():
+        with suppress(OSError):
+            file.unlink()
+    return life.seen
+
+
+@pytest.fixture(autouse=True)
+def quiet():
+    logger.disable("autohedge")
+    yield
+    logger.enable("autohedge")
+
+
+def test_promises_hold_over_random_lives(tmp_path):
+    seen = sum((live(tmp_path, seed) for seed in range(4)), Counter())
+
+    reached = {"buy desk", "sell desk", "sell stop_loss", "sell flatten", "breaker_tripped"}
+    assert reached | {"stops checked", "exit_stuck"} <= set(seen)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(0)
+def test_promises_hold_over_a_million_steps(tmp_path):
+    lives = int(os.environ.get("STEPS", 1_000_000)) // STEPS_A_LIFE
+    seen = sum((live(tmp_path, seed) for seed in range(lives)), Counter())
+
+    print(f"\n{lives * STEPS_A_LIFE:,} steps: {dict(seen.most_common())}")
+    assert seen["buy desk"] > lives
