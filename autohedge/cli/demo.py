@@ -9,6 +9,7 @@ from pathlib import Path
 from threading import Event
 
 import click
+from pydantic import SecretStr
 
 from autohedge.cli.demo_view import DemoView
 from autohedge.cli.options import current_home, home_options, home_was_given
@@ -19,6 +20,7 @@ from autohedge.config.loading import load_secrets
 from autohedge.config.secrets import Secrets
 from autohedge.daemon.service import open_service
 from autohedge.daemon.signals import stop_on_signals
+from autohedge.sandbox.server import Sandbox
 
 _FRAME_SECONDS = 0.5
 
@@ -37,12 +39,12 @@ _FRAME_SECONDS = 0.5
 @click.option("--model", default="rules", show_default=True, help="The desk: rules, or an LLM.")
 @home_options
 def demo(seconds: int, market: Path | None, start: datetime | None, seed: int, model: str) -> None:
-    """Watch the daemon trade in a sandbox. It needs no keys and touches no real money."""
+    """Watch the daemon sign swaps on a local chain. It needs no keys and no real money."""
     folder = current_home().path if home_was_given() else tempfile.mkdtemp(prefix="autohedge-demo-")
     home, stop = Home.locate(Path(folder)), stop_on_signals()
     with (
-        serve(home.path, "paper", market, start, seed, model=model) as sandbox,
-        open_session(home, _sandbox_secrets(home), terminal=False) as session,
+        serve(home.path, "live", market, start, seed, model=model) as sandbox,
+        open_session(home, _sandbox_secrets(home, sandbox), terminal=False) as session,
         open_service(home, session.settings, session.secrets, session.alerts) as service,
     ):
         view = DemoView(home, session.settings, service.engine.ledger, sandbox.tape)
@@ -51,11 +53,14 @@ def demo(seconds: int, market: Path | None, start: datetime | None, seed: int, m
         view.sum_up()
 
 
-def _sandbox_secrets(home: Home) -> Secrets:
+def _sandbox_secrets(home: Home, sandbox: Sandbox) -> Secrets:
     """Model keys pass. Nothing else of the user's own has any business in a demo."""
     own = load_secrets(home)
     return Secrets.model_construct(
-        openai_api_key=own.openai_api_key, anthropic_api_key=own.anthropic_api_key
+        openai_api_key=own.openai_api_key,
+        anthropic_api_key=own.anthropic_api_key,
+        wallet_private_key=SecretStr(str(sandbox.owner.keypair)),
+        solana_rpc_url=SecretStr(sandbox.rpc_url),
     )
 
 

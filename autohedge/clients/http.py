@@ -5,25 +5,27 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
 import httpx
 
-from autohedge.domain.errors import RateLimitedError, ServiceError
+from autohedge.domain.errors import AutoHedgeError, RateLimitedError, ServiceError
 from autohedge.domain.text import printable
 
 DEADLINE_SECONDS = 10.0
+WRITE_SECONDS = 2.0  # for each half of a gated request; `kill` may be waiting
 MAX_RESPONSE_BYTES = 2_000_000
 MAX_ERROR_CHARS = 200
 _URL = re.compile(r"\w+://\S+")
 _URL_PARTS = re.compile(r"[^/?&=:@]{8,}")  # any part of an address that is long enough to be a key
 
 Params = Mapping[str, str | int]
+Gate = Callable[[], AbstractContextManager[object]]
 
 logging.getLogger("httpx").setLevel(logging.WARNING)  # it logs each URL at INFO
 
@@ -98,6 +100,42 @@ class HttpService:
         except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError, RuntimeError) as error:
             kind = type(error).__name__  # its text can quote a header
             raise ServiceError(f"the request to {self.name} failed ({kind})") from None
+
+    def post_in_background(
+        self, path: str, body: object, gate: Gate, seconds: float
+    ) -> Future[Reply]:
+        """`gate` is entered once connected, and left once the request is written. It may raise."""
+        outcome: Future[Reply] = Future()
+        held = ExitStack()
+
+        def trace(event: str, _: object) -> None:
+            if event.endswith("send_request_headers.started"):
+                held.enter_context(gate())
+            elif event.endswith(("send_request_body.complete", ".failed")):
+                held.close()
+
+        def exchange() -> None:
+            try:
+                request = self._client.build_request(
+                    "POST",
+                    self._base_url.rstrip("/") + path,
+                    json=body,
+                    headers=self._headers,
+                    timeout=httpx.Timeout(seconds, write=WRITE_SECONDS),
+                    extensions={"trace": trace},
+                )
+                with held:
+                    reply = self._exchange(request, time.monotonic() + seconds)
+            except AutoHedgeError as error:
+                outcome.set_exception(error)
+            except Exception as error:
+                kind = type(error).__name__
+                outcome.set_exception(ServiceError(f"the request to {self.name} failed ({kind})"))
+            else:
+                outcome.set_result(reply)
+
+        threading.Thread(target=exchange, name="http", daemon=True).start()
+        return outcome
 
     def check(self, reply: Reply) -> Reply:
         """Raises unless the status is a success."""

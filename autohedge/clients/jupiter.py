@@ -1,17 +1,19 @@
-"""Jupiter's Price V3, Tokens V2 and Swap V2 order endpoints, which share one request budget."""
+"""Jupiter's Price V3, Tokens V2 and Swap V2. All but /execute share one request budget."""
 
 import time
 from collections.abc import Collection, Iterator
+from concurrent.futures import Future
 from decimal import Decimal
 from typing import NamedTuple
 
 import httpx
+from loguru import logger
 
 from autohedge.clients import fields
 from autohedge.clients.budget import RequestBudget
 from autohedge.clients.fields import dig
-from autohedge.clients.http import HttpService, Params, Reply
-from autohedge.domain.errors import NoRouteError, ServiceError
+from autohedge.clients.http import Gate, HttpService, Params, Reply
+from autohedge.domain.errors import AutoHedgeError, NoRouteError, ServiceError
 from autohedge.domain.market import Lane, TokenProfile
 from autohedge.domain.orders import Quote
 from autohedge.domain.text import printable
@@ -19,6 +21,7 @@ from autohedge.domain.tokens import WELL_KNOWN, Amount
 
 PRICE_BATCH = 50
 TOKEN_BATCH = 100
+EXECUTE_SECONDS = 30.0
 MAX_DECIMALS = 18
 MAX_NAME_CHARS = 60
 MIN_PAUSE_SECONDS = 1.0  # after a 429 that names no later time
@@ -89,6 +92,21 @@ class Jupiter:
             raise NoRouteError(f"Jupiter has no route for this swap: {cause}")
         body = self.http.json(self.http.check(reply))
         return _quote(body, self._problem(body) if taker else "")
+
+    def execute(self, order_id: str, signed_base64: str, request_id: str, gate: Gate) -> None:
+        """Returns at once. The answer is only logged: even "Failed" may have landed."""
+
+        def log(outcome: Future[Reply]) -> None:
+            try:
+                answer = self.http.json(self.http.check(outcome.result()))
+                if dig(answer, "status") != "Success":
+                    raise ServiceError(self.http.scrub(f"Jupiter says: {dig(answer, 'error')}"))
+            except AutoHedgeError as error:
+                logger.bind(order=order_id).info("Unknown until the chain says: {}", error)
+
+        body = {"signedTransaction": signed_base64, "requestId": request_id}
+        sending = self.http.post_in_background("/swap/v2/execute", body, gate, EXECUTE_SECONDS)
+        sending.add_done_callback(log)
 
     def close(self) -> None:
         self.budget.close()

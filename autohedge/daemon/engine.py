@@ -4,23 +4,27 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from autohedge.config.home import Home
 from autohedge.config.secrets import Secrets
 from autohedge.config.settings import Settings
 from autohedge.domain.alerts import Alerter
 from autohedge.domain.clock import SystemClock
-from autohedge.domain.errors import BadInputError
 from autohedge.execution.executor import Executor
 from autohedge.execution.home_lock import hold_home
 from autohedge.execution.paper import PaperVenue
 from autohedge.execution.switch import KillSwitch
+from autohedge.execution.venue import Venue
 from autohedge.ledger.sqlite import Ledger
 from autohedge.market.wiring import build_jupiter, build_market
 from autohedge.trading.account import open_ledger
 from autohedge.trading.broker import Broker
 from autohedge.trading.context import Context
 from autohedge.trading.guard import Guard
+
+if TYPE_CHECKING:
+    from autohedge.execution.keeper import Keeper
 
 
 @dataclass(frozen=True)
@@ -30,13 +34,21 @@ class Engine:
     broker: Broker
     guard: Guard
     stop_waiting: Callable[[], None]  # wakes entries that are queued for a request
+    keeper: "Keeper | None" = None  # live only
 
     def guard_until(self, is_over: Callable[[], bool]) -> None:
         """For a command that sells while no daemon runs."""
+        keeper, every_seconds = self.keeper, self.context.settings.guard.every.total_seconds()
+        if keeper:
+            keeper.recover()
         while not is_over():
             self.guard.round()
-            if not is_over():
-                time.sleep(self.context.settings.guard.every.total_seconds())
+            if keeper and self.ledger.read().signed:
+                keeper.settle_for(every_seconds)
+            elif not is_over():
+                time.sleep(every_seconds)
+            if keeper:
+                keeper.round()
 
 
 @contextmanager
@@ -45,15 +57,25 @@ def open_engine(
 ) -> Iterator[Engine]:
     """Raises HomeBusyError if another process is trading this home."""
     clock, switch = SystemClock(), KillSwitch(home.path)
-    if settings.mode == "live":
-        raise BadInputError('mode: only "paper" is available')
     with ExitStack() as stack:
         stack.enter_context(hold_home(home.path, holder, settings.mode))
         ledger = stack.enter_context(open_ledger(home, settings, clock.now()))
         jupiter = stack.enter_context(closing(build_jupiter(settings, secrets)))
         market = stack.enter_context(closing(build_market(settings, jupiter, clock)))
-        venue = PaperVenue(jupiter, settings.paper.network_fee, ledger, switch, clock, alert)
-        executor = Executor(venue, ledger, clock)
-        context = Context(settings, clock, ledger, market, executor, switch, alert)
+        venue: Venue
+        keeper = read_mint = None
+        if settings.mode == "live":
+            from autohedge.daemon.live import build_live, build_node
+            from autohedge.execution.signer import load_signer
+
+            signer, node = load_signer(secrets), stack.enter_context(closing(build_node(secrets)))
+            venue, keeper = build_live(
+                signer, node, jupiter, market, ledger, settings.policy, switch, clock, alert
+            )
+            read_mint = node.mint
+        else:
+            venue = PaperVenue(jupiter, settings.paper.network_fee, ledger, switch, clock, alert)
+        executor = Executor(venue, ledger, clock, alert)
+        context = Context(settings, clock, ledger, market, executor, switch, alert, read_mint)
         broker = Broker(context)
-        yield Engine(context, ledger, broker, Guard(context, broker), market.close)
+        yield Engine(context, ledger, broker, Guard(context, broker), market.close, keeper)

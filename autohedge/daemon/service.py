@@ -24,6 +24,8 @@ from autohedge.trading.lookout import unprotected_alert
 from autohedge.trading.resting import watch_resting_orders
 from autohedge.trading.status import status_of
 
+_ONCE_SETTLE_SECONDS = 90  # long enough to see a dropped order expire
+
 
 class Service:
     def __init__(self, engine: Engine, cycle: Cycle, alerts: Alerts) -> None:
@@ -33,25 +35,34 @@ class Service:
 
     def run_once(self) -> list[Run]:
         """The guard goes first, because no entry is allowed on old marks."""
-        engine = self.engine
+        engine, keeper = self.engine, self.engine.keeper
+        if keeper:
+            keeper.recover()
         engine.guard.round()
         self._introduce()
         watch_resting_orders(engine.context, engine.broker)
-        return [self.cycle.run(watchlist) for watchlist in engine.context.settings.watchlist]
+        runs = [self.cycle.run(watchlist) for watchlist in engine.context.settings.watchlist]
+        if keeper:
+            keeper.settle_for(_ONCE_SETTLE_SECONDS)
+        return runs
 
     @contextmanager
     def running(self) -> Iterator[None]:
         engine, settings = self.engine, self.engine.context.settings
         engine.guard.round()
-        self._introduce()
         scheduler = Scheduler(settings.timezone, self._report_error)
         scheduler.every("guard", settings.guard.every, engine.guard.round)
-        watch = partial(watch_resting_orders, engine.context, engine.broker)
-        scheduler.every("resting orders", settings.guard.every, watch)
-        last_started = engine.ledger.read().run_started_at
-        scheduler.set_watchlists(settings.watchlist, self.cycle.run, last_started)
         scheduler.start()
         try:
+            if keeper := engine.keeper:  # stops are already running, however long this takes
+                scheduler.every("settlement", keeper.settle_every, keeper.settle)
+                keeper.recover()
+                scheduler.every("reconciliation", settings.guard.every, keeper.round)
+            self._introduce()
+            watch = partial(watch_resting_orders, engine.context, engine.broker)
+            scheduler.every("resting orders", settings.guard.every, watch)
+            last_started = engine.ledger.read().run_started_at
+            scheduler.set_watchlists(settings.watchlist, self.cycle.run, last_started)
             yield
         finally:
             scheduler.stop(self._interrupt_runs)

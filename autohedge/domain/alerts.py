@@ -16,6 +16,13 @@ class AlertKind(StrEnum):
     NO_PRICE = "no_price"
     DESK_ERRORS = "desk_errors"
     BUDGET_SPENT = "budget_spent"
+    TAMPERED = "tampered"
+    ORDER_UNKNOWN = "order_unknown"
+    DRIFT = "drift"
+    FROZEN = "frozen"
+    LOW_SOL = "low_sol"
+    UNMANAGED = "unmanaged"
+    NO_NODE = "no_node"
     FILL = "fill"
 
 
@@ -39,6 +46,25 @@ ADVICE = {
     AlertKind.NO_PRICE: "Entries are blocked and stops may be blind. Check the connection.",
     AlertKind.DESK_ERRORS: "Stops still work. `autohedge explain RUN` shows what went wrong.",
     AlertKind.BUDGET_SPENT: "Stops still work. Wait for the next day, or raise the [agents] caps.",
+    AlertKind.TAMPERED: (
+        "See `autohedge orders`. If it repeats, run `autohedge pause`, and check "
+        "services.jupiter_url and SOLANA_RPC_URL."
+    ),
+    AlertKind.ORDER_UNKNOWN: (
+        "It blocks entries in its token, and a sale holds its tokens back from the stop. Use a "
+        "node with history, or run `autohedge resolve ID`."
+    ),
+    AlertKind.DRIFT: (
+        "Entries in it are blocked. Look at the wallet; `autohedge reconcile --accept` books the "
+        "difference."
+    ),
+    AlertKind.FROZEN: "It cannot be sold. Ask its issuer, or `autohedge write-off SYMBOL`.",
+    AlertKind.LOW_SOL: "Send SOL to the wallet. Exits go on while it lasts.",
+    AlertKind.UNMANAGED: (
+        "No stop protects that. If a ledger was lost, restore it; otherwise `autohedge adopt "
+        "SYMBOL`, or leave it."
+    ),
+    AlertKind.NO_NODE: "No swap, not even a stop, is signed without a node. Check SOLANA_RPC_URL.",
     AlertKind.FILL: "",
 }
 """A kind with no advice is a notice: it goes to the log and the phone, and not to Sentry."""

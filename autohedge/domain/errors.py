@@ -17,6 +17,10 @@ class NoRouteError(ServiceError):
     """The venue answered, and cannot swap this amount of this pair."""
 
 
+class SlippageError(ServiceError):
+    """The price has already moved past the quote's minimum. Nothing was sent."""
+
+
 class RateLimitedError(ServiceError):
     """The request was not served because a request budget, ours or the service's, is spent."""
 

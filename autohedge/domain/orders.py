@@ -22,6 +22,8 @@ class Cause(StrEnum):
     BREAKER = "breaker"
     CLOSE = "close"
     FLATTEN = "flatten"
+    MANUAL = "manual"  # a swap found on the chain that matches no stored order
+    WRITE_OFF = "write_off"  # given up on: booked as a sale for nothing
 
 
 class OrderState(StrEnum):
@@ -41,7 +43,21 @@ NEXT_STATES = {
     _S.RESERVED: {_S.SIGNED, _S.FILLED, _S.REFUSED, _S.CANCELLED, _S.FAILED},
     _S.SIGNED: {_S.FILLED, _S.FAILED, _S.EXPIRED},
 }
-"""The state machine. A state that is no key here is final. Only paper fills without signing."""
+"""The state machine. A state that is no key here is final. Only paper, a manual swap and a
+write-off fill without signing."""
+
+
+@dataclass(frozen=True, slots=True)
+class Signed:
+    """Stored before it is sent: all that is needed to send it again, or to find it."""
+
+    time: datetime
+    transaction_base64: str
+    request_id: str
+    own_signature: str  # the transaction's id too, unless another pays the fee
+    after_slot: int
+    last_valid_height: int
+    min_receive_raw: int
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +77,8 @@ class Order:
     watchlist: str | None = None
     reasons: tuple[Reason, ...] = ()
     note: str = ""  # why it failed, expired or was cancelled
-    signature: str | None = None
+    signature: str | None = None  # the transaction's id, once known
+    signed: Signed | None = None
 
     @property
     def spend(self) -> Amount:

@@ -71,6 +71,8 @@ class Code(StrEnum):
     QUOTE_OFF_MARKET = "QUOTE_OFF_MARKET"
     SWAP_FEE = "SWAP_FEE"
     NETWORK_FEE = "NETWORK_FEE"
+    # The transaction
+    UNSAFE_TRANSACTION = "UNSAFE_TRANSACTION"
 
 
 class Reason(NamedTuple):

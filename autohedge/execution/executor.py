@@ -4,13 +4,15 @@ from datetime import datetime, timedelta
 
 from loguru import logger
 
+from autohedge.domain.alerts import Alerter
 from autohedge.domain.clock import Clock
-from autohedge.domain.errors import NoRouteError, RateLimitedError, ServiceError
+from autohedge.domain.errors import NoRouteError, RateLimitedError, ServiceError, SlippageError
 from autohedge.domain.market import Lane
 from autohedge.domain.orders import Cause, Order, Quote
 from autohedge.domain.proposals import Side
 from autohedge.domain.tokens import USDC, Amount
-from autohedge.execution.venue import Venue
+from autohedge.domain.verdicts import Code
+from autohedge.execution.venue import Venue, tampering_alert
 from autohedge.ledger.order_book import fail_order, refuse_order
 from autohedge.ledger.store import Store
 from autohedge.risk.exit_plan import Setback
@@ -18,14 +20,22 @@ from autohedge.risk.limits import Limits
 from autohedge.risk.quotes import check_quote
 
 _QUOTE_LIFE = timedelta(seconds=3)
-_SETBACKS = {NoRouteError: Setback.NO_ROUTE, RateLimitedError: Setback.RATE_LIMITED}
+_SUSPICIOUS = (Code.QUOTE_MISMATCH, Code.NETWORK_FEE)  # the other refusals are the market's doing
+_SETBACKS = {
+    NoRouteError: Setback.NO_ROUTE,
+    RateLimitedError: Setback.RATE_LIMITED,
+    SlippageError: Setback.SLIPPED,
+}
 
 
 class Executor:
-    def __init__(self, venue: Venue, store: Store, clock: Clock) -> None:
+    def __init__(
+        self, venue: Venue, store: Store, clock: Clock, alert: Alerter | None = None
+    ) -> None:
         self.venue = venue
         self._store = store
         self._clock = clock
+        self._alert = alert
         self._appraisals: dict[str, tuple[Quote, datetime]] = {}
 
     def appraise(self, holding: Amount, slippage_bps: int) -> Quote:
@@ -46,6 +56,8 @@ class Executor:
                 logger.bind(order=order.id).warning(
                     "Quote refused: {}", "; ".join(map(str, reasons))
                 )
+                if self._alert and any(reason.code in _SUSPICIOUS for reason in reasons):
+                    self._alert(tampering_alert(order, reasons))
             else:
                 self.venue.swap(order, quote, limits)
         except ServiceError as error:

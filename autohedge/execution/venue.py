@@ -1,5 +1,6 @@
 """Where swaps happen, and the last check before one does."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from autohedge.domain.alerts import Alert, AlertKind
@@ -9,6 +10,7 @@ from autohedge.domain.orders import Fill, Order, Quote
 from autohedge.domain.proposals import Side
 from autohedge.domain.states import TradingState
 from autohedge.domain.tokens import Amount
+from autohedge.domain.verdicts import Reason
 from autohedge.ledger.books import Books
 from autohedge.risk.limits import Limits
 
@@ -54,3 +56,9 @@ def fill_notice(order: Order, fill: Fill) -> Alert:
         f"{verb} {dollars_text(fill.usd)} of {fill.token.symbol} at {price_text(fill.price_usd)} "
         f"({order.cause}, {order.id}).",
     )
+
+
+def tampering_alert(order: Order, reasons: Iterable[Reason]) -> Alert:
+    symbol, whys = order.token.symbol, "; ".join(map(str, reasons))
+    message = f"Jupiter's offer for {order.id} ({order.side} {symbol}) was refused unsigned: {whys}"
+    return Alert(AlertKind.TAMPERED, message, symbol)

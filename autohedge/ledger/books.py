@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 from datetime import datetime
 from decimal import Decimal
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
 from autohedge.domain.desk import Lesson, Usage
 from autohedge.domain.money import ZERO
-from autohedge.domain.orders import Order, OrderState
+from autohedge.domain.orders import Order, OrderState, Signed
 from autohedge.domain.proposals import Side
 from autohedge.domain.states import TradingState
 from autohedge.domain.tokens import USDC, Token
@@ -74,6 +74,26 @@ class Trip:
     reason: Reason
 
 
+class Ceiling(NamedTuple):
+    """The most that the wallet could sell at a slot."""
+
+    amount_raw: int
+    slot: int
+
+
+@dataclass(slots=True)
+class WalletBooks:
+    """How far the chain has been read, and what it holds besides positions. Empty on paper."""
+
+    genesis: str | None = None  # of the chain; None until the wallet is first read
+    scanned_slot: int = 0  # every transaction up to here is booked
+    booked: dict[str, int] = field(default_factory=dict)  # and these later ones: slot by id
+    booked_slot: int = 0  # a read from before this is stale
+    unmanaged: dict[str, int] = field(default_factory=dict)  # base units by mint
+    ceilings: dict[str, Ceiling] = field(default_factory=dict)  # by mint, where the books differ
+    sol_usd: Decimal = ZERO  # to value network fees
+
+
 @dataclass(slots=True)
 class Books:
     timezone: str
@@ -85,6 +105,8 @@ class Books:
     positions: dict[str, Position] = field(default_factory=dict)  # by mint
     open_orders: dict[str, Order] = field(default_factory=dict)  # by id
     differences: dict[str, str] = field(default_factory=dict)  # from the chain, by mint
+    awaits_reconciliation: bool = False  # from each live start; it blocks entries
+    wallet: WalletBooks = field(default_factory=WalletBooks)
 
     paused: bool = False
     breakers: dict[Breaker, Trip] = field(default_factory=dict)
@@ -124,6 +146,10 @@ class Books:
         return [each for each in self.open_orders.values() if each.state is not OrderState.RESTING]
 
     @property
+    def signed(self) -> list[tuple[Order, Signed]]:
+        return [(each, each.signed) for each in self.open_orders.values() if each.signed]
+
+    @property
     def resting(self) -> list[Order]:
         return [each for each in self.open_orders.values() if each.state is OrderState.RESTING]
 
@@ -142,7 +168,11 @@ class Books:
             for order in self.in_flight
             if order.side is Side.SELL and order.token.mint == position.token.mint
         )
-        return max(0, position.amount_raw - leaving_raw)
+        held_raw = position.amount_raw
+        if (ceiling := self.wallet.ceilings.get(position.token.mint)) is not None:
+            is_dust = position.token.whole(ceiling.amount_raw) * position.mark_usd < DUST_USD
+            held_raw = 0 if is_dust else min(held_raw, ceiling.amount_raw)
+        return max(0, held_raw - leaving_raw)
 
     def remember(self, lesson: Lesson) -> None:
         """A repeat replaces its earlier copy, so that one refusal cannot push out the rest."""

@@ -84,12 +84,18 @@ class Limits(Section):
     take_profit: Percent | None = None
     trailing_stop: Percent | None = None
     time_limit: Duration | None = None
+    manual_stop: Percent = Decimal("0.10")  # for what was adopted, or bought outside the daemon
 
     # Breakers
     max_losing_streak: int = Field(12, ge=1)
     max_failure_streak: int = Field(5, ge=1)
     max_usdc_depeg: Percent = Decimal("0.02")
     sell_all_on: tuple[Breaker, ...] = (Breaker.DAILY_LOSS, Breaker.DRAWDOWN)
+
+    @property
+    def entry_gas_lamports(self) -> int:
+        """The SOL with which an entry is sure to leave the reserve whole."""
+        return self.sol_reserve + self.max_network_fee + self.max_rent
 
 
 ACCOUNT_WIDE = frozenset(

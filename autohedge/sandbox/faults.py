@@ -74,14 +74,15 @@ _TRANSIENT: dict[str, tuple[Fault, ...]] = {
     "rpc": (BadData.LAGGING_NODE,),
     "execute": tuple(ExecuteFault),
 }
+_HOSTILE_SHARE = 0.3  # of the faults that meet an order with a taker
 
 
 class Faults:
-    """`rate` is the share of requests, on every route, that meet a transient fault.
+    """`rate` is the share of requests, on every route, that meet a fault of any kind.
 
-    `hostile_rate`, zero unless a test sets it, is the share of orders tampered with. Both can be
-    changed while serving. `served` counts the faults so far. Each route has its own dice, so a
-    seed gives it the same faults however the requests to other routes interleave.
+    `hostile_rate`, zero unless a test sets it, tampers with that share of the other orders too.
+    Both can be changed while serving. `served` counts the faults so far. Each route has its own
+    dice, so a seed gives it the same faults however the requests to other routes interleave.
     """
 
     def __init__(self, seed: int, rate: float) -> None:
@@ -113,6 +114,8 @@ class Faults:
                 fault = script.popleft()
             elif dice.random() < self.rate:
                 fault = dice.choice([*Outage, *_TRANSIENT.get(route, ())])
+                if builds_transaction and dice.random() < _HOSTILE_SHARE:
+                    fault = dice.choice(list(Hostile))
             elif builds_transaction and dice.random() < self.hostile_rate:
                 fault = dice.choice(list(Hostile))
             if fault:

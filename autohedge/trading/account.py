@@ -12,8 +12,11 @@ from autohedge.ledger.sqlite import Ledger, create_ledger
 
 def first_books(settings: Settings, now: datetime) -> Books:
     """A live account starts empty: its first reconciliation finds the cash."""
-    cash_usd = settings.paper.cash if settings.mode == "paper" else ZERO
-    return open_books(now, settings.timezone, cash_usd)
+    if settings.mode == "paper":
+        return open_books(now, settings.timezone, settings.paper.cash)
+    books = open_books(now, settings.timezone, ZERO)
+    books.gas_lamports, books.awaits_reconciliation = 0, True
+    return books
 
 
 def open_ledger(home: Home, settings: Settings, now: datetime) -> Ledger:

@@ -114,7 +114,8 @@ def facts_of(
             for order in books.open_orders.values()
         ),
         exit_pending=position is not None and position.is_being_sold,
-        books_differ=token.mint in books.differences or USDC.mint in books.differences,
+        books_differ=books.awaits_reconciliation
+        or not books.differences.keys().isdisjoint((token.mint, USDC.mint)),
     )
 
 

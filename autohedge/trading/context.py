@@ -1,9 +1,11 @@
 """What trading runs on. Live, paper and backtest differ only in what they put here."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from autohedge.config.settings import Settings
 from autohedge.domain.alerts import Alerter
+from autohedge.domain.chain import Mint
 from autohedge.domain.clock import Clock
 from autohedge.domain.market import Market
 from autohedge.execution.executor import Executor
@@ -20,3 +22,4 @@ class Context:
     executor: Executor
     switch: Switch
     alert: Alerter
+    read_mint: Callable[[str], Mint] | None = None  # from the chain, where there is one

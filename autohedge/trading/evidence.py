@@ -1,11 +1,12 @@
 """Asks the market about a token before a buy. What cannot be had stays unknown."""
 
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 from autohedge.domain.errors import NoRouteError, ServiceError
-from autohedge.domain.market import Lane, Market, Price
+from autohedge.domain.market import Lane, Market, Price, TokenProfile
 from autohedge.domain.money import BPS
 from autohedge.domain.proposals import Side
 from autohedge.domain.tokens import USDC, Amount, Token
@@ -29,12 +30,20 @@ class Researcher:
         if self._context.clock.now() - self._sellable_at.get(mint, _NEVER) < _SELL_QUOTE_LIFE:
             evidence.sellable = True
         with suppress(ServiceError):
-            evidence.profile = market.profiles([mint]).get(mint)
+            evidence.profile = self._profile(mint)
         with suppress(ServiceError):
             evidence.last_close_usd = Decimal(repr(market.indicators(mint).close))
         evidence.correlations = correlations(market, mint, self._context.store.read())
         evidence.price = self.price(mint)  # last, because the calls above may have waited
         return evidence
+
+    def _profile(self, mint: str) -> TokenProfile | None:
+        """A power counts if either Jupiter or the mint account shows it."""
+        profile = self._context.market.profiles([mint]).get(mint)
+        if profile is None or self._context.read_mint is None:
+            return profile
+        powers = {*profile.powers, *self._context.read_mint(mint).powers}
+        return replace(profile, powers=tuple(sorted(powers)))
 
     def price(self, mint: str) -> Price | None:
         with suppress(ServiceError):

@@ -9,7 +9,7 @@ from loguru import logger
 from autohedge.domain.errors import ServiceError
 from autohedge.domain.market import Lane, Price
 from autohedge.domain.states import TradingState
-from autohedge.domain.tokens import USDC
+from autohedge.domain.tokens import SOL, USDC
 from autohedge.ledger.baselines import turn_day
 from autohedge.ledger.books import Books
 from autohedge.ledger.order_book import cancel_resting
@@ -57,6 +57,8 @@ class Guard:
     def _poll(self, books: Books) -> Mapping[str, Price]:
         """Every allowed token too, so that watchlists need no price request of their own."""
         allowed = [token.mint for token in self._context.settings.policy.tokens.values()]
+        if books.gas_lamports is not None:
+            allowed.append(SOL.mint)  # fees are paid in it
         try:
             return self._context.market.prices({USDC.mint, *books.positions, *allowed}, Lane.GUARD)
         except ServiceError as error:
@@ -116,6 +118,8 @@ class Guard:
             due = review.plan_exits(books, marks, switch, settings.limits, now)
             if polled is not None:
                 review.record_equity(books, polled, settings, now)
+                if books.gas_lamports is not None and SOL.mint in polled:
+                    books.wallet.sol_usd = polled[SOL.mint].usd
         for alert in alerts:
             context.alert(alert)
         return books, due

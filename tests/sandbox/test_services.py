@@ -104,14 +104,14 @@ def test_replies_fit_jupiters_openapi_files(client, recorded):
         check(body, schema, document, path)
 
 
-def test_fault_rate_repeats_by_seed_and_is_never_hostile():
+def test_fault_rate_repeats_by_seed_and_includes_tampering():
     def drawn(seed):
         faults = Faults(seed, 0.3)
         return [faults.draw("order", builds_transaction=True) for _ in range(1_000)]
 
     assert drawn(1) == drawn(1) != drawn(2)
     assert 250 < sum(map(bool, drawn(1))) < 350
-    assert not set(drawn(1)) & set(Hostile)
+    assert set(drawn(1)) >= set(Hostile)
     with pytest.raises(BadInputError, match="from 0 to 1"):
         Faults(0, 30)
 

@@ -1,0 +1,200 @@
+"""A Solana node's JSON-RPC. It only reads: nothing signed is ever shown to the node."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from autohedge.clients import solana_replies as replies
+from autohedge.clients.fields import dig
+from autohedge.clients.http import HttpService
+from autohedge.clients.solana_replies import whole
+from autohedge.domain.chain import TOKEN_PROGRAMS, Block, Landing, Mint, WalletState
+from autohedge.domain.errors import ServiceError
+
+DEADLINE_SECONDS = 5.0
+MAX_RESPONSE_BYTES = 16_000_000  # some 30,000 token accounts, as anyone can send us one
+RETRY_PAUSES_SECONDS = (0.0, 0.1, 0.3)
+RETRY_WITHIN_SECONDS = 2.0  # a slow failure is not repeated: a stop may be waiting
+HISTORY_PAGE = 1_000
+HISTORY_PAGES_MAX = 20
+_UNKNOWN_VERSION = -32015
+T = TypeVar("T")
+
+
+class UnreadableError(ServiceError):
+    """The node answered in a form that we do not know, and would do so again."""
+
+
+class Simulation(NamedTuple):
+    slot: int
+    error: Any  # as the node wrote it
+    after: WalletState  # with only the accounts that were asked for
+
+
+class History(NamedTuple):
+    slots: dict[str, int]  # by transaction id, oldest first
+    is_whole: bool  # False if it was too long to list
+
+
+class Solana:
+    """Reads are at `confirmed` unless noted. Given `min_slot`, a lagging node raises."""
+
+    def __init__(self, url: str) -> None:
+        self.http = HttpService(
+            "the Solana node", url, deadline_seconds=DEADLINE_SECONDS, max_bytes=MAX_RESPONSE_BYTES
+        )
+        self.retry_pauses_seconds: Sequence[float] = RETRY_PAUSES_SECONDS
+        self._genesis: str | None = None
+
+    def together(self, *reads: Callable[[], Any]) -> list[Any]:
+        """Several reads for the wait of one."""
+        with ThreadPoolExecutor(len(reads), "node") as pool:
+            return [future.result() for future in [pool.submit(read) for read in reads]]
+
+    def genesis(self) -> str:
+        """The hash that tells mainnet from any other chain."""
+        self._genesis = self._genesis or self._call(str.strip, "getGenesisHash")
+        return self._genesis
+
+    def block(self, commitment: str = "confirmed") -> Block:
+        def read(info: Any) -> Block:
+            return Block(whole(info["absoluteSlot"]), whole(info["blockHeight"]))
+
+        return self._call(read, "getEpochInfo", {"commitment": commitment})
+
+    def first_slot(self) -> int:
+        """How far back its history goes."""
+        return self._call(whole, "getFirstAvailableBlock")
+
+    def wallet(self, address: str, min_slot: int) -> WalletState:
+        def read_own(result: Any) -> tuple[int, tuple[int, bool]]:
+            return _slot(result, min_slot), replies.read_wallet(result["value"])
+
+        def read_tokens(result: Any) -> tuple[int, dict[str, Any]]:
+            found = {each["pubkey"]: each["account"] for each in result["value"]}
+            return _slot(result, min_slot), _token_accounts(found)
+
+        config = _config(min_slot, encoding="base64")
+        ask_tokens = partial(self._call, read_tokens, "getTokenAccountsByOwner", address)
+        slots, (own, classic, extended) = zip(
+            *self.together(
+                partial(self._call, read_own, "getAccountInfo", address, config),
+                *[partial(ask_tokens, {"programId": each}, config) for each in TOKEN_PROGRAMS],
+            ),
+            strict=True,
+        )
+        return WalletState(address, own[0], own[1], classic | extended, min(slots), max(slots))
+
+    def mint(self, address: str) -> Mint:
+        [mint] = self._accounts(replies.read_mint, [address])
+        if mint is None:
+            raise ServiceError(f"the Solana node knows no mint {address}")
+        return mint
+
+    def lookup_tables(self, addresses: Sequence[str]) -> list[list[str]]:
+        return self._accounts(replies.read_lookup_table, addresses) if addresses else []
+
+    def simulate(
+        self, unsigned_base64: str, wallet: str, accounts: Sequence[str], min_slot: int
+    ) -> Simulation:
+        """The blockhash is not replaced, so success shows that the node knew it at that slot."""
+
+        def read(result: Any) -> Simulation:
+            slot, error = _slot(result, min_slot), result["value"]["err"]
+            if error == "BlockhashNotFound":
+                raise ServiceError("the Solana node is behind Jupiter, or the quote has expired")
+            if error is not None:
+                return Simulation(slot, error, WalletState(wallet, 0, True, {}))
+            own, *others = result["value"]["accounts"]
+            found = _token_accounts(dict(zip(accounts, others, strict=True)))
+            return Simulation(slot, None, WalletState(wallet, *replies.read_wallet(own), found))
+
+        watched = {"encoding": "base64", "addresses": [wallet, *accounts]}
+        config = _config(min_slot, encoding="base64", sigVerify=False, accounts=watched)
+        return self._call(read, "simulateTransaction", unsigned_base64, config)
+
+    def known(self, ids: Sequence[str], min_slot: int) -> set[str]:
+        """Those that the node has seen in a block, confirmed or not."""
+
+        def read(result: Any) -> set[str]:
+            _slot(result, min_slot)
+            return {each for each, status in zip(ids, result["value"], strict=True) if status}
+
+        config = {"searchTransactionHistory": True}
+        return self._call(read, "getSignatureStatuses", ids, config) if ids else set()
+
+    def landing(self, signature: str, wallet: str, commitment: str = "confirmed") -> Landing | None:
+        def read(result: Any) -> Landing | None:
+            return None if result is None else replies.read_landing(result, wallet)
+
+        config = {"encoding": "json", "commitment": commitment, "maxSupportedTransactionVersion": 1}
+        return self._call(read, "getTransaction", signature, config)
+
+    def history(self, address: str, after_slot: int, min_slot: int) -> History:
+        """A node with a short history leaves out the rest without a word: see `first_slot`."""
+
+        def read(page: Any) -> list[tuple[str, int]]:
+            return [(each["signature"], whole(each["slot"])) for each in page]
+
+        found: list[tuple[str, int]] = []
+        for _ in range(HISTORY_PAGES_MAX):
+            config = _config(min_slot, limit=HISTORY_PAGE if found else HISTORY_PAGE // 20)
+            if found:
+                config["before"] = found[-1][0]
+            page = self._call(read, "getSignaturesForAddress", address, config)
+            found += [entry for entry in page if entry[1] > after_slot]
+            if len(page) < config["limit"] or page[-1][1] <= after_slot:
+                return History(dict(reversed(found)), True)
+        return History(dict(reversed(found)), False)
+
+    def close(self) -> None:
+        self.http.close()
+
+    def _accounts(self, read_one: Callable[[Any], T], addresses: Sequence[str]) -> list[T]:
+        def read(result: Any) -> list[T]:
+            return [read_one(each) for _, each in zip(addresses, result["value"], strict=True)]
+
+        return self._call(read, "getMultipleAccounts", addresses, _config(0, encoding="base64"))
+
+    def _call(self, read: Callable[[Any], T], method: str, *params: object) -> T:
+        give_up_at = time.monotonic() + RETRY_WITHIN_SECONDS
+        for pause_seconds in self.retry_pauses_seconds:
+            try:
+                return self._call_once(read, method, params)
+            except ServiceError:
+                if time.monotonic() > give_up_at:
+                    raise
+            time.sleep(pause_seconds)
+        return self._call_once(read, method, params)
+
+    def _call_once(self, read: Callable[[Any], T], method: str, params: Sequence[object]) -> T:
+        call = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
+        body = self.http.post_json("", call)
+        if not isinstance(body, dict) or "result" not in body:
+            said = self.http.scrub(str(dig(body, "error", "message") or "no reason was given"))
+            is_lasting = dig(body, "error", "code") == _UNKNOWN_VERSION
+            kind = UnreadableError if is_lasting else ServiceError
+            raise kind(f"the Solana node refused {method}: {said}")
+        try:
+            return read(body["result"])
+        except replies.MISSHAPEN:
+            raise UnreadableError(f"the Solana node's answer to {method} is unreadable") from None
+
+
+def _config(min_slot: int, **more: object) -> dict[str, Any]:
+    return {"commitment": "confirmed", "minContextSlot": min_slot, **more}
+
+
+def _slot(result: Any, min_slot: int) -> int:
+    """Checked here too, because a node ignores a parameter that it does not know."""
+    slot = whole(result["context"]["slot"])
+    if slot < min_slot:
+        raise ServiceError(f"the Solana node is at least {min_slot - slot} slots behind")
+    return slot
+
+
+def _token_accounts(by_address: dict[str, Any]) -> dict[str, Any]:
+    read = {address: replies.read_token_account(each) for address, each in by_address.items()}
+    return {address: account for address, account in read.items() if account}

@@ -1,0 +1,53 @@
+"""Builds the live parts. Paper mode never imports this module, and so never solders or a key."""
+
+from autohedge.clients.jupiter import Jupiter
+from autohedge.clients.solana import Solana
+from autohedge.config.secrets import Secrets
+from autohedge.domain.alerts import Alerter
+from autohedge.domain.clock import Clock
+from autohedge.domain.errors import BadInputError
+from autohedge.domain.market import Market
+from autohedge.execution.keeper import Keeper
+from autohedge.execution.live import LiveVenue
+from autohedge.execution.reconciliation import Reconciler
+from autohedge.execution.rehearsal import Rehearser
+from autohedge.execution.sender import Sender
+from autohedge.execution.settlement import Settler
+from autohedge.execution.signer import Signer
+from autohedge.execution.switch import Switch
+from autohedge.ledger.sqlite import Ledger
+from autohedge.risk.limits import Policy
+
+
+def build_node(secrets: Secrets) -> Solana:
+    url = secrets.solana_rpc_url.get_secret_value() if secrets.solana_rpc_url else ""
+    if not url.startswith(("https://", "http://")):
+        raise BadInputError(
+            "live mode needs SOLANA_RPC_URL, the https:// address of a Solana node that keeps "
+            "transaction history"
+        )
+    return Solana(url)
+
+
+def build_live(
+    signer: Signer,
+    node: Solana,
+    jupiter: Jupiter,
+    market: Market,
+    ledger: Ledger,
+    policy: Policy,
+    switch: Switch,
+    clock: Clock,
+    alert: Alerter,
+) -> tuple[LiveVenue, Keeper]:
+    """For the holder of the home's lock. No entry is allowed until the keeper has reconciled."""
+    wallet, sender = signer.wallet, Sender(jupiter, switch, clock)
+    ledger.bind_wallet(wallet)
+    with ledger.edit() as books:
+        books.awaits_reconciliation = True
+    rehearser = Rehearser(node, wallet)
+    return LiveVenue(jupiter, rehearser, signer, sender, ledger, switch, clock, alert), Keeper(
+        Settler(node, wallet, ledger, policy, clock, alert),
+        Reconciler(node, wallet, ledger, market, policy, clock, alert),
+        sender,
+    )

@@ -1,0 +1,97 @@
+"""Moves tokens between positions, the wallet's other holdings and the outside, with no trade.
+
+The wallet holds, of each token, the position and what is unmanaged. Unmanaged SOL is gas.
+"""
+
+from datetime import datetime
+from decimal import Decimal
+
+from autohedge.domain.chain import WalletState
+from autohedge.domain.money import ZERO
+from autohedge.domain.tokens import SOL, USDC, Token
+from autohedge.ledger.baselines import book_cash_transfer, shift_baselines
+from autohedge.ledger.books import Books, Ceiling, Position
+from autohedge.ledger.records import Transfer
+from autohedge.risk.limits import Limits
+from autohedge.risk.protection import Protection
+
+
+def booked_raw(books: Books, mint: str) -> int:
+    """What the wallet should hold."""
+    if mint == USDC.mint:
+        return books.cash_raw
+    position = books.positions.get(mint)
+    return unmanaged_raw(books, mint) + (position.amount_raw if position else 0)
+
+
+def unmanaged_raw(books: Books, mint: str) -> int:
+    return (books.gas_lamports or 0) if mint == SOL.mint else books.wallet.unmanaged.get(mint, 0)
+
+
+def add_unmanaged(books: Books, mint: str, change_raw: int) -> None:
+    total_raw = unmanaged_raw(books, mint) + change_raw
+    if mint == SOL.mint:
+        books.gas_lamports = total_raw
+    elif total_raw:
+        books.wallet.unmanaged[mint] = total_raw
+    else:
+        books.wallet.unmanaged.pop(mint, None)
+
+
+def sale_ceiling(books: Books, mint: str, wallet: WalletState, limits: Limits) -> Ceiling:
+    return Ceiling(wallet.balances_raw[mint] - _kept_raw(books, mint, limits), wallet.last_slot)
+
+
+def book_transfer(books: Books, transfer: Transfer, limits: Limits) -> None:
+    """What arrives is unmanaged, unless it is cash. What leaves is unmanaged first."""
+    time, kind, token, change_raw = (
+        transfer.time,
+        transfer.kind,
+        transfer.token,
+        transfer.amount_raw,
+    )
+    if token.mint == USDC.mint:
+        usd = USDC.whole(change_raw)
+        book_cash_transfer(books, Transfer(time, kind, USDC, change_raw, usd, transfer.signature))
+        return
+    usd = ZERO
+    spare_raw = max(0, unmanaged_raw(books, token.mint) - _kept_raw(books, token.mint, limits))
+    if (position := books.positions.get(token.mint)) and -change_raw > spare_raw:
+        usd = -_release(books, position, min(position.amount_raw, -change_raw - spare_raw), time)
+    add_unmanaged(books, token.mint, change_raw)
+    books.journal.append(Transfer(time, kind, token, change_raw, usd, transfer.signature))
+
+
+def take_over(
+    books: Books, token: Token, amount_raw: int, mark_usd: Decimal, stop_usd: Decimal, now: datetime
+) -> Position:
+    """Unmanaged tokens become a position, at a cost of their value."""
+    usd = token.whole(amount_raw) * mark_usd
+    shift_baselines(books, usd, now)
+    position = books.positions.setdefault(
+        token.mint, Position(token, 0, ZERO, mark_usd, now, Protection(stop_usd), now, now)
+    )
+    position.amount_raw += amount_raw
+    position.cost_usd += usd
+    stop_usd = max(stop_usd, position.protection.stop_usd)
+    position.protection = position.protection._replace(stop_usd=stop_usd)
+    add_unmanaged(books, token.mint, -amount_raw)
+    books.journal.append(Transfer(now, "adopted", token, amount_raw, usd))
+    return position
+
+
+def _release(books: Books, position: Position, amount_raw: int, now: datetime) -> Decimal:
+    """Part of a position becomes unmanaged, at its mark. Returns that value."""
+    usd = position.token.whole(amount_raw) * position.mark_usd
+    shift_baselines(books, -usd, now)
+    position.cost_usd -= position.cost_usd * amount_raw / position.amount_raw
+    position.amount_raw -= amount_raw
+    if position.amount_raw == 0:
+        del books.positions[position.token.mint]
+    add_unmanaged(books, position.token.mint, amount_raw)
+    return usd
+
+
+def _kept_raw(books: Books, mint: str, limits: Limits) -> int:
+    """The SOL reserve is the last to go, so that what is left can still be sold."""
+    return max(0, min(books.gas_lamports or 0, limits.sol_reserve)) if mint == SOL.mint else 0
