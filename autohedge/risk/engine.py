@@ -12,7 +12,7 @@ from autohedge.risk.limits import Policy
 from autohedge.risk.rules import caps, churn, data, proposal, state, token
 from autohedge.risk.rules.caps import Cap, room_usd
 from autohedge.risk.subject import Subject, subject_of
-from autohedge.risk.validity import invalid_account, invalid_request
+from autohedge.risk.validity import invalid_account, invalid_facts, invalid_request
 
 ENTRY_VETOES = (
     state.halted,
@@ -63,7 +63,7 @@ def decide(case: Case, policy: Policy) -> Verdict:
         return _refused(nonsense)
     if case.request.side is Side.SELL:
         return _decide_sale(case, policy)
-    if nonsense := invalid_account(case.account):
+    if nonsense := invalid_account(case.account) or invalid_facts(case.facts):
         return _refused(nonsense)
     if case.request.symbol not in policy.tokens:
         return _refused(Reason(Code.TOKEN_NOT_ALLOWED, "a configured token", case.request.symbol))

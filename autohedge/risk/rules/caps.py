@@ -53,7 +53,7 @@ def correlated_exposure(s: Subject) -> Cap | None:
         for symbol, usd in s.exposure_usd.items()
         if symbol != own and correlations.get(symbol, ONE) >= threshold
     ]
-    if not others:
+    if not any(others):
         return None  # a token that moves alone is for max_position to cap
     limit_usd = s.limits.max_correlated_exposure.of(s.equity_usd)
     return Cap(Code.MAX_CORRELATED_EXPOSURE, limit_usd, sum(others, _held_usd(s)))
