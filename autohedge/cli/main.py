@@ -28,6 +28,13 @@ COMMANDS = {
         "orders": ("orders", "List orders, refused ones too."),
         "risk": ("risk_check", "Ask what the limits would do with an order."),
     },
+    "Study": {
+        "backtest": ("backtest", "Run a desk and the limits over candle files."),
+        "replay": ("replay", "Judge a ledger's proposals again, under other limits."),
+    },
+    "History": {
+        "data": ("data", "Download candles, or convert a file of them."),
+    },
 }
 _MODULES = {name: entry[0] for section in COMMANDS.values() for name, entry in section.items()}
 

@@ -15,6 +15,7 @@ from autohedge.domain.money import ZERO
 from autohedge.domain.tokens import SOL, USDC
 
 MAX_CANDLES = 1_000
+HISTORY_DAYS = 180
 PAUSE_SECONDS = 20.0  # after a 429, which names no time
 LATEST_START = 2**32
 _TIMEFRAMES = {
@@ -29,6 +30,10 @@ _TIMEFRAMES = {
 }
 
 CandleRow = tuple[int, float, float, float, float, float]  # start, open, high, low, close, volume
+
+
+class HistoryEndError(ServiceError):
+    """The candles asked for are older than the service keeps."""
 
 
 class Gecko:
@@ -76,7 +81,7 @@ class Gecko:
         if reply.status == httpx.codes.TOO_MANY_REQUESTS:
             self._budget.pause(PAUSE_SECONDS)
         if reply.status == httpx.codes.UNAUTHORIZED and "before_timestamp" in params:
-            raise ServiceError("GeckoTerminal serves only the last 180 days")
+            raise HistoryEndError(f"GeckoTerminal serves only the last {HISTORY_DAYS} days")
         return self._http.json(self._http.check(reply))
 
 

@@ -1,5 +1,6 @@
 """Reads candle files as exchanges, charting sites and spreadsheets write them."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -20,6 +21,7 @@ from autohedge.market.candle_table import (
 from autohedge.market.candle_times import read_times
 from autohedge.market.candles import INTERVAL_SECONDS, Candles, Floats, Integers
 
+HEADER = "timestamp,open,high,low,close,volume"
 MAX_FILE_MB = 200
 SUFFIXES = (".csv", ".json")
 ROUNDING = 1e-6  # adjusted prices pass their high or low by a rounding error
@@ -45,7 +47,7 @@ def read_candles(path: Path) -> Candles:
         raise BadInputError(f"{name}, {place} {table.lines[error.row]}: {error}") from None
 
 
-def market_files(folder: Path) -> dict[str, Path]:
+def market_files(folder: Path, *, may_be_empty: bool = False) -> dict[str, Path]:
     """The folder's own SYMBOL_anything.csv and .json files, by symbol."""
     name = printable(str(folder))
     try:
@@ -61,7 +63,7 @@ def market_files(folder: Path) -> dict[str, Path]:
             both = printable(f"{files[symbol].name} and {path.name}")
             raise BadInputError(f"{name}: {both} are both candles of {symbol}; keep one")
         files[symbol] = path
-    if not files:
+    if not files and not may_be_empty:
         raise BadInputError(f"{name}: no candle files; name them like SOL_1h.csv or SOL_1h.json")
     return files
 
@@ -71,13 +73,17 @@ def read_market_folder(folder: Path) -> dict[str, Candles]:
 
 
 def write_candles(candles: Candles, stream: TextIO) -> None:
+    stream.write(f"{HEADER}\n")
+    stream.writelines(f"{','.join(row)}\n" for row in text_rows(candles))
+
+
+def text_rows(candles: Candles) -> Iterator[list[str]]:
     """ISO UTC times, and numbers that read back exactly. An unknown volume is left empty."""
-    stream.write("timestamp,open,high,low,close,volume\n")
     times = np.datetime_as_string(candles.start.astype("datetime64[s]"), timezone="UTC")
     columns = (candles.open, candles.high, candles.low, candles.close, candles.volume)
     for time, *numbers in zip(times, *columns, strict=True):
         cells = ("" if np.isnan(n) else np.format_float_positional(n, trim="-") for n in numbers)
-        stream.write(f"{time},{','.join(cells)}\n")
+        yield [str(time), *cells]
 
 
 def _candles(table: Table) -> Candles:
