@@ -1,5 +1,6 @@
 """How much the limits leave room for, worked out by the rules that judge real orders."""
 
+from collections import defaultdict
 from decimal import Decimal
 
 from autohedge.domain.money import ONE, ZERO, floor_cents
@@ -30,17 +31,33 @@ def capacity(account: Account, policy: Policy) -> tuple[Decimal, Code]:
     """The most that this equity could have invested at the start of a day, and what sets it."""
     equity = equity_usd(account)
     flat = Account(equity, (), equity, equity, equity)
-    rooms = [
-        {cap.code: room_usd(cap) for cap in caps_on(symbol, flat, policy)}
+    rooms = {
+        symbol: {cap.code: room_usd(cap) for cap in caps_on(symbol, flat, policy)}
         for symbol in policy.tokens
-    ]
+    }
     if not rooms:
         return ZERO, Code.TOKEN_NOT_ALLOWED
-    largest = sorted((room[Code.MAX_POSITION] for room in rooms), reverse=True)
+    positions_usd = {symbol: room[Code.MAX_POSITION] for symbol, room in rooms.items()}
+    largest = sorted(positions_usd.values(), reverse=True)
+    shared = next(iter(rooms.values()))  # account-wide caps are the same for every token
     bounds = {
-        code: rooms[0][code] for code in (Code.LOSS_BUDGET, Code.MAX_EXPOSURE, Code.CASH_RESERVE)
+        Code.LOSS_BUDGET: shared[Code.LOSS_BUDGET],
+        Code.MAX_EXPOSURE: shared[Code.MAX_EXPOSURE],
+        Code.CASH_RESERVE: shared[Code.CASH_RESERVE],
+        Code.MAX_POSITION: sum(largest, ZERO),
+        Code.MAX_OPEN_POSITIONS: sum(largest[: policy.limits.max_open_positions], ZERO),
+        Code.MAX_GROUP_EXPOSURE: _within_groups_usd(positions_usd, equity, policy),
     }
-    bounds[Code.MAX_POSITION] = sum(largest, ZERO)
-    bounds[Code.MAX_OPEN_POSITIONS] = sum(largest[: policy.limits.max_open_positions], ZERO)
     tightest = min(bounds, key=bounds.__getitem__)
     return floor_cents(max(ZERO, bounds[tightest])), tightest
+
+
+def _within_groups_usd(
+    positions_usd: dict[str, Decimal], equity: Decimal, policy: Policy
+) -> Decimal:
+    by_group = defaultdict[str | None, Decimal](Decimal)
+    for symbol, usd in positions_usd.items():
+        by_group[policy.tokens[symbol].group] += usd
+    ungrouped_usd = by_group.pop(None, ZERO)
+    most_usd = policy.limits.max_group_exposure.of(equity)
+    return sum([min(usd, most_usd) for usd in by_group.values()], ungrouped_usd)

@@ -61,3 +61,7 @@ def sale(usd=100, sellable_usd=500, **changes):
 
 def texts(reasons):
     return [f"{reason.code} | {reason.limit} | {reason.observed}" for reason in reasons]
+
+
+def told(verdict):
+    return verdict.outcome.value, str(verdict.approved_usd), *texts(verdict.reasons)
