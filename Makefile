@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 export SWARMS_TELEMETRY_ON := false
 export LITELLM_LOCAL_MODEL_COST_MAP := True
 
-.PHONY: install demo test lint lock
+.PHONY: install demo test mutation lint lock
 
 install: $(INSTALLED)
 
@@ -20,6 +20,14 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 4
+
+# From scratch, so that no result is left over from earlier code.
+mutation: $(INSTALLED)
+	$(BIN)/coverage run --branch --source=autohedge/risk -m pytest -q tests/risk
+	$(BIN)/coverage report --show-missing --skip-covered --fail-under=100
+	rm -rf mutants
+	nice $(BIN)/mutmut run --max-children 1
+	$(BIN)/python tests/risk/check_mutants.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -48,7 +48,7 @@ def short_of_gas(s: Subject) -> Reason | None:
     """Stops buying while exits are still affordable."""
     if s.account.gas_lamports is None:
         return None
-    needed = s.limits.sol_reserve + s.limits.max_network_fee + s.limits.max_rent
+    needed = s.limits.entry_gas_lamports
     if s.account.gas_lamports < needed:
         return Reason(Code.SOL_RESERVE, sol_text(needed), sol_text(s.account.gas_lamports))
     return None
