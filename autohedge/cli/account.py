@@ -1,5 +1,7 @@
 """Which ledger a command acts on: above all, the one that is being traded."""
 
+from pathlib import Path
+
 import click
 
 from autohedge.config.home import MODES, Home
@@ -10,6 +12,13 @@ from autohedge.domain.errors import BadInputError
 from autohedge.execution.home_lock import mode_being_traded
 from autohedge.ledger.sqlite import Ledger
 from autohedge.trading.account import open_ledger
+
+ledger_option = click.option(
+    "--ledger",
+    "ledger_file",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="Read this ledger, such as a backtest's or a backup, instead of the home's.",
+)
 
 
 def settings_in_force(home: Home) -> Settings:
@@ -32,3 +41,11 @@ def ledger_to_control(home: Home) -> Ledger:
         click.echo(f"The config cannot be read; using the {modes[0]} ledger.", err=True)
         return Ledger(home.ledger_file(modes[0]), modes[0])
     return open_ledger(home, settings, SystemClock().now())
+
+
+def chosen_ledger(home: Home, file: Path | None, mode: str | None = None) -> Ledger:
+    """For a command that only reads, and so never starts a ledger."""
+    if file:
+        return Ledger(file, mode)
+    mode = mode or settings_in_force(home).mode
+    return Ledger(home.ledger_file(mode), mode)

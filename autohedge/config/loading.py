@@ -1,6 +1,7 @@
 """Reads a home's settings and secrets. Every mistake is a BadInputError."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +15,18 @@ from autohedge.config.secrets import Secrets
 from autohedge.config.settings import Settings
 from autohedge.domain.errors import BadInputError
 
+Document = dict[str, Any]
+
 
 def load_settings(home: Home) -> Settings:
     return _validate(read_toml(home.config_file), home)
 
 
-def default_settings(home: Home) -> Settings:
+def default_settings(home: Home, complete: Callable[[Document], None] | None = None) -> Settings:
     """For commands that work before `init`. A file that was asked for by name must exist."""
     is_default_file = home.config_file == Home.locate(home.path).config_file
-    if is_default_file and not os.path.lexists(home.config_file):
-        return _validate({}, home)
-    return load_settings(home)
+    is_absent = is_default_file and not os.path.lexists(home.config_file)
+    return _validate({} if is_absent else read_toml(home.config_file), home, complete)
 
 
 def load_secrets(home: Home) -> Secrets:
@@ -39,8 +41,12 @@ def load_secrets(home: Home) -> Secrets:
     return secrets.model_copy(update={"wallet_key_file": key_file})
 
 
-def _validate(document: dict[str, Any], home: Home) -> Settings:
+def _validate(
+    document: Document, home: Home, complete: Callable[[Document], None] | None = None
+) -> Settings:
     variables = {apply_override(document, each): each.source for each in read_overrides(home)}
+    if complete:
+        complete(document)
     try:
         return Settings.model_validate(document)
     except ValidationError as error:

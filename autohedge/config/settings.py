@@ -23,7 +23,7 @@ from autohedge.config.contradictions import check_limits
 from autohedge.config.schedule import CronLine
 from autohedge.config.tokens import TokenSettings, TokenTables, allow_tokens
 from autohedge.domain.tokens import SOL, USDC, canonical_symbol
-from autohedge.domain.units import Dollars, Duration, Section, duration_text
+from autohedge.domain.units import Dollars, Duration, Percent, Section, duration_text
 from autohedge.risk.limits import Limits, Policy
 
 MINTS_PER_PRICE_REQUEST = 50
@@ -33,6 +33,12 @@ def _at_least_a_second(span: timedelta) -> timedelta:
     if span < timedelta(seconds=1):
         raise ValueError('must be at least "1s"')
     return span
+
+
+def _less_than_all(share: Decimal) -> Decimal:
+    if share >= 1:
+        raise ValueError('must be under "100%"')
+    return share
 
 
 def _web_address(text: str) -> str:
@@ -57,6 +63,7 @@ def _time_zone(name: object) -> ZoneInfo:
     raise ValueError(f'{name!r} is not a time zone; use a name such as "UTC" or "Europe/Berlin"')
 
 
+Cost = Annotated[Percent, AfterValidator(_less_than_all)]
 Interval = Annotated[Duration, AfterValidator(_at_least_a_second)]
 Symbol = Annotated[str, AfterValidator(canonical_symbol)]
 Url = Annotated[str, AfterValidator(_web_address)]
@@ -82,6 +89,11 @@ class PaperSettings(Section):
     network_fee: Dollars = Decimal("0.02")
 
 
+class BacktestSettings(Section):
+    swap_fee: Cost = Decimal("0.001")
+    slippage: Cost = Decimal("0.001")
+
+
 class GuardSettings(Section):
     every: Interval = timedelta(seconds=10)
     record_every: Interval = timedelta(minutes=1)
@@ -105,6 +117,7 @@ class Settings(Section):
     mode: Literal["paper", "live"] = "paper"
     timezone: Annotated[ZoneInfo, BeforeValidator(_time_zone)] = ZoneInfo("UTC")
     paper: PaperSettings = PaperSettings()
+    backtest: BacktestSettings = BacktestSettings()
     agents: AgentSettings = AgentSettings()
     watchlist: tuple[Watchlist, ...] = ()
     tokens: TokenTables = Field(default_factory=dict[str, TokenSettings])

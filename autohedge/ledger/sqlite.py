@@ -29,9 +29,11 @@ _UPDATE = update(AccountRow)
 
 
 class Ledger:
-    """Opens an existing ledger. `create_ledger` makes one."""
+    """Opens an existing ledger, of any mode if none is given. `create_ledger` makes one."""
 
-    def __init__(self, path: Path, mode: str, wait_seconds: float = WAIT_SECONDS) -> None:
+    def __init__(
+        self, path: Path, mode: str | None = None, wait_seconds: float = WAIT_SECONDS
+    ) -> None:
         if not path.is_file():
             raise LedgerError(f"there is no ledger at {path} yet; `autohedge run` makes it")
         self.path = path
@@ -44,9 +46,9 @@ class Ledger:
                     f"{path} has ledger format {version}, and this release reads {FORMAT_VERSION}"
                 )
             owner = connection.execute(select(col(AccountRow.mode), col(AccountRow.wallet))).one()
-        if owner.mode != mode:
+        if mode not in (None, owner.mode):
             raise LedgerError(f"{path} is a {owner.mode} ledger, and cannot be used as {mode}")
-        self.mode = mode
+        self.mode: str = owner.mode
         self.wallet: str | None = owner.wallet
 
     def __enter__(self) -> Self:

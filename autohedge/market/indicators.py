@@ -4,7 +4,6 @@ Every figure depends only on the last WINDOW candles, and every sum is taken in 
 row is the same to the last bit however much history came before it.
 """
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -21,45 +20,26 @@ SLOW = 50
 RSI_PERIOD = ATR_PERIOD = 14
 RECENT_VOLUME = 5
 TAIL_RETURNS = 3  # the worst 5% of a window's returns
-BLOCK_ROWS = 8_192  # bounds the temporary arrays
 CORRELATION_CANDLES = 120
 MIN_SHARED_RETURNS = 30
 _FIGURES = Indicators._fields[2:]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class IndicatorTable:
-    candles: Candles
-    figures: Floats  # one row for each candle that ends a full window
-
-    def __len__(self) -> int:
-        return len(self.candles)
-
-    def row(self, index: int) -> Indicators | None:
-        """As known once candle `index` has closed, or None if it ends no full window."""
-        if index < WINDOW - 1:
-            return None
-        seconds = self.candles.interval_seconds
-        closed_at = datetime.fromtimestamp(self.candles.start.item(index) + seconds, UTC)
-        return Indicators(closed_at, seconds, *self.figures[index - WINDOW + 1].tolist())
-
-
-def indicator_table(candles: Candles) -> IndicatorTable:
-    figures = np.empty((max(len(candles) - WINDOW + 1, 0), len(_FIGURES)))
-    for first in range(0, len(figures), BLOCK_ROWS):
-        block = candles[first : first + BLOCK_ROWS + WINDOW - 1]
-        columns = _trend(block) | _ranges(block) | _risk(block) | _activity(block)
-        for position, name in enumerate(_FIGURES):
-            figures[first : first + BLOCK_ROWS, position] = columns[name]
-    return IndicatorTable(candles, figures)
+def indicator_rows(candles: Candles) -> Floats:
+    """The figures of `Indicators`, a row for each candle that ends a full window."""
+    if len(candles) < WINDOW:
+        return np.empty((0, len(_FIGURES)))
+    columns = _trend(candles) | _ranges(candles) | _risk(candles) | _activity(candles)
+    return np.column_stack([columns[name] for name in _FIGURES])
 
 
 def latest_indicators(candles: Candles) -> Indicators:
     """Raises ServiceError if there are too few candles."""
-    latest = indicator_table(candles[-WINDOW:]).row(min(len(candles), WINDOW) - 1)
-    if latest is None:
+    if len(candles) < WINDOW:
         raise ServiceError(f"too few candles: {len(candles)} have closed, and {WINDOW} are needed")
-    return latest
+    seconds = candles.interval_seconds
+    closed_at = datetime.fromtimestamp(candles.start.item(-1) + seconds, UTC)
+    return Indicators(closed_at, seconds, *indicator_rows(candles[-WINDOW:])[0].tolist())
 
 
 def correlation(candles: Candles, other: Candles) -> Decimal | None:

@@ -3,7 +3,7 @@ import pytest
 
 from autohedge.domain.errors import ServiceError
 from autohedge.market.candles import Candles
-from autohedge.market.indicators import BLOCK_ROWS, correlation, indicator_table, latest_indicators
+from autohedge.market.indicators import WINDOW, correlation, indicator_rows, latest_indicators
 
 
 def series(close, volume=np.nan):
@@ -18,12 +18,12 @@ def walk(count, seed=1):
     return series(np.cumprod(1 + random.normal(0, 0.01, count)), random.random(count))
 
 
-def test_table_row_equals_its_window_alone_to_the_bit():
-    candles = walk(BLOCK_ROWS + 200)
-    table = indicator_table(candles)
-    assert table.row(58) is None
-    for index in (*range(59, len(candles), 211), *range(BLOCK_ROWS + 55, BLOCK_ROWS + 65)):
-        assert table.row(index) == latest_indicators(candles[: index + 1])
+def test_row_of_a_long_series_equals_its_window_alone_to_the_bit():
+    candles = walk(3_000)
+    rows = indicator_rows(candles)
+    assert len(rows) == 3_000 - WINDOW + 1
+    for index in range(0, len(rows), 211):
+        assert tuple(rows[index]) == latest_indicators(candles[: index + WINDOW])[2:]
 
 
 def test_figures_match_their_textbook_definitions():

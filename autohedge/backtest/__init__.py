@@ -1,0 +1,1 @@
+"""The trading code, run on history."""

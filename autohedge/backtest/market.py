@@ -1,0 +1,101 @@
+"""The market as candles remember it. It answers only with what was known at the clock's time."""
+
+from collections.abc import Collection, Mapping
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from autohedge.backtest.tape import Step, Tape
+from autohedge.config.settings import BacktestSettings
+from autohedge.domain.clock import ManualClock
+from autohedge.domain.errors import RateLimitedError, ServiceError
+from autohedge.domain.market import Indicators, Lane, Price, TokenProfile
+from autohedge.domain.money import BPS, ONE
+from autohedge.domain.orders import Quote
+from autohedge.domain.tokens import USDC, Amount, Token
+from autohedge.market.indicators import WINDOW, correlation
+
+DECIMALS = 9
+
+# Candles say nothing about pools or issuers, so the rules on those are given nothing to refuse.
+_DEEP_POOL_USD = Decimal(10**15)
+_LONG_AGO = datetime(1900, 1, 1, tzinfo=UTC)
+
+
+class HistoricMarket:
+    """Implements domain.market.Market, and quotes for the paper venue."""
+
+    def __init__(
+        self, tape: Tape, symbols: Mapping[str, str], costs: BacktestSettings, clock: ManualClock
+    ) -> None:
+        self._candles = tape.candles
+        self._interval_seconds = tape.interval_seconds
+        self._tokens = {mint: Token(symbol, mint, DECIMALS) for mint, symbol in symbols.items()}
+        self._profiles = {
+            mint: TokenProfile(symbol, True, _LONG_AGO, ()) for mint, symbol in symbols.items()
+        }
+        self._costs = costs
+        self._clock = clock
+        self._step = Step(clock.time, clock.time, {}, {})
+        self._prices: dict[str, Price] = {}
+        self._dealing_usd: Mapping[str, float] = {}
+
+    def begin(self, step: Step) -> None:
+        """The feed still shows the last close, and any swap is made at the new open."""
+        self._step, self._clock.time = step, step.start
+        self._dealing_usd = {mint: bar.open for mint, bar in step.playing.items()}
+
+    def show(self, prices_usd: Mapping[str, float]) -> None:
+        now = self._clock.time
+        self._prices = {
+            mint: Price(Decimal(repr(usd)), DECIMALS, _DEEP_POOL_USD, now, now)
+            for mint, usd in prices_usd.items()
+        }
+        self._prices[USDC.mint] = Price(ONE, USDC.decimals, _DEEP_POOL_USD, now, now)
+
+    def move(self, time: datetime, prices_usd: Mapping[str, float]) -> None:
+        self._clock.time, self._dealing_usd = time, prices_usd
+        self.show(prices_usd)
+
+    def prices(self, mints: Collection[str], lane: Lane) -> Mapping[str, Price]:
+        return self._prices
+
+    def indicators(self, mint: str) -> Indicators:
+        bar = self._step.closed.get(mint)
+        if bar is None:
+            raise ServiceError("it has no candle at this time")
+        if bar.figures is None:
+            raise ServiceError(f"too few candles: {bar.number + 1} have closed, of {WINDOW} needed")
+        closed_at = datetime.fromtimestamp(bar.start + self._interval_seconds, UTC)
+        return Indicators(closed_at, self._interval_seconds, *bar.figures)
+
+    def correlation(self, mint: str, other_mint: str) -> Decimal | None:
+        closed = self._step.closed
+        if mint not in closed or other_mint not in closed:
+            return None
+        return correlation(
+            *[self._candles[each][: closed[each].number + 1] for each in (mint, other_mint)]
+        )
+
+    def profiles(self, mints: Collection[str]) -> Mapping[str, TokenProfile]:
+        return self._profiles
+
+    def order(self, spend: Amount, receive_mint: str, slippage_bps: int, lane: Lane) -> Quote:
+        buying = spend.mint == USDC.mint
+        token = self._tokens[receive_mint if buying else spend.mint]
+        if token.mint not in self._dealing_usd:
+            # The one error that is not held against execution, which a gap in a file is not.
+            raise RateLimitedError(f"{token.symbol} has no candle at this time")
+        price_usd, costs = Decimal(repr(self._dealing_usd[token.mint])), self._costs
+        kept = (ONE - costs.swap_fee) * (ONE - costs.slippage)
+        if buying:
+            receive_raw = token.raw(USDC.whole(spend.raw) * kept / price_usd)
+        else:
+            receive_raw = USDC.raw(token.whole(spend.raw) * kept * price_usd)
+        return Quote(
+            spend,
+            Amount(receive_mint, receive_raw),
+            receive_raw,
+            slippage_bps,
+            costs.slippage * BPS,
+            int(costs.swap_fee * BPS),
+        )

@@ -1,0 +1,86 @@
+"""The way that prices take through a candle, whose order is unknown: the worst way, where it matters.
+
+Each function gives the prices at one turn, or None if the guard would have nothing to do there.
+The guard, and not this, decides what is sold.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from decimal import Decimal
+
+from autohedge.backtest.tape import Bar
+from autohedge.domain.proposals import OrderType
+from autohedge.ledger.books import Books
+from autohedge.risk.breakers import daily_loss, drawdown
+from autohedge.risk.limits import Limits
+
+Bars = Mapping[str, Bar]
+Prices = dict[str, float]
+
+_THROUGH = 1e-12  # as a float, a level could fall a hair short of itself
+
+
+def gapped(books: Books, bars: Bars) -> Prices | None:
+    """The opens, if one is already past a stop or a target."""
+    for mint, position in books.positions.items():
+        stop_usd, target_usd = position.protection[:2]
+        if (bar := bars.get(mint)) and (
+            bar.open <= float(stop_usd) or (target_usd and bar.open >= float(target_usd))
+        ):
+            return {mint: bar.open for mint, bar in bars.items()}
+    return None
+
+
+def triggering(books: Books, bars: Bars) -> Prices | None:
+    """Resting entries go before the fall, so that the same candle can stop them out."""
+    reached = {}
+    for order in books.resting:
+        bar, proposal = bars.get(order.token.mint), order.proposal
+        if bar and proposal and proposal.trigger_price_usd:
+            if proposal.order_type is OrderType.LIMIT:
+                reached[order.token.mint] = _falling_to(proposal.trigger_price_usd, bar)
+            else:
+                reached[order.token.mint] = _rising_to(proposal.trigger_price_usd, bar)
+    return {mint: bar.open for mint, bar in bars.items()} | reached if reached else None
+
+
+def falling(books: Books, bars: Bars, limits: Limits, stress: bool) -> Prices | None:
+    """Every token at its low at once, but for one that meets its stop on the way down."""
+    stopped = {}
+    equity_usd = float(books.cash_usd)
+    for mint, position in books.positions.items():
+        bar, stop_usd = bars.get(mint), position.protection.stop_usd
+        low_usd = bar.low if bar else float(position.mark_usd)
+        equity_usd += position.amount_raw / 10**position.token.decimals * low_usd
+        if bar and low_usd <= float(stop_usd):
+            stopped[mint] = low_usd if stress else _falling_to(stop_usd, bar)
+    if stopped or _is_past_a_loss_limit(books, Decimal(equity_usd), limits):
+        return {mint: bar.low for mint, bar in bars.items()} | stopped
+    return None
+
+
+def rising(books: Books, bars: Bars, opened_at: datetime) -> Prices | None:
+    """After the fall, so that a stop beats a target. A later entry may have missed the high."""
+    risen = {}
+    for mint, position in books.positions.items():
+        target_usd, trailing_stop_bps = position.protection[1:3]
+        if (target_usd or trailing_stop_bps) and position.bought_at <= opened_at and mint in bars:
+            bar = bars[mint]
+            risen[mint] = _rising_to(target_usd, bar) if target_usd else bar.high
+    return {mint: bar.close for mint, bar in bars.items()} | risen if risen else None
+
+
+def _is_past_a_loss_limit(books: Books, equity_usd: Decimal, limits: Limits) -> bool:
+    day = books.day
+    return bool(
+        daily_loss(equity_usd, day.opening_equity_usd, day.baseline_usd, limits)
+        or drawdown(equity_usd, books.peak_equity_usd, limits)
+    )
+
+
+def _falling_to(level_usd: Decimal, bar: Bar) -> float:
+    return min(bar.open, max(bar.low, float(level_usd) * (1 - _THROUGH)))
+
+
+def _rising_to(level_usd: Decimal, bar: Bar) -> float:
+    return max(bar.open, min(bar.high, float(level_usd) * (1 + _THROUGH)))

@@ -1,0 +1,118 @@
+"""Plays the candles of several tokens together, in order of time."""
+
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+from itertools import chain, repeat
+from typing import NamedTuple
+
+import numpy as np
+
+from autohedge.domain.errors import BadInputError
+from autohedge.domain.units import duration_text
+from autohedge.market.candles import Candles
+from autohedge.market.indicators import WINDOW, indicator_rows
+
+_BLOCK_CANDLES = 2_048  # only so many of a token are ever held as Python objects
+_SHORTEST_STEP = 0.9  # of the interval: a local day is an hour short when the clocks change
+
+
+class Bar(NamedTuple):
+    number: int  # its place among the token's candles
+    start: int  # Unix seconds
+    open: float
+    high: float
+    low: float
+    close: float
+    figures: list[float] | None  # its indicators once it has closed, if enough came before it
+
+
+class Step(NamedTuple):
+    """One candle's worth of time. A token with a gap here is in neither mapping."""
+
+    start: datetime
+    end: datetime
+    playing: dict[str, Bar]  # by mint
+    closed: dict[str, Bar]  # the one before, however long ago
+
+
+class Tape:
+    """Earlier candles feed the indicators, so it starts no sooner than some token has enough."""
+
+    def __init__(
+        self, candles: Mapping[str, Candles], start: datetime | None, end: datetime | None
+    ) -> None:
+        self.candles = candles  # by mint
+        self.interval_seconds = min(each.interval_seconds for each in candles.values())
+        ready = [int(each.start[WINDOW]) for each in candles.values() if len(each) > WINDOW]
+        if not ready:
+            raise BadInputError(f"too few candles: the indicators need {WINDOW} before a decision")
+        starts = np.unique(np.concatenate([each.start for each in candles.values()]))
+        chosen = starts >= max(min(ready), start.timestamp() if start else 0)
+        if end:
+            chosen &= starts + self.interval_seconds <= end.timestamp()
+        self._starts = starts[chosen]
+        if not len(self._starts):
+            raise BadInputError(
+                f"there are no candles in that period; after the {WINDOW} that the indicators "
+                f"need, they run from {_time(min(ready)):%F %R} to {_time(starts[-1]):%F %R} UTC"
+            )
+        self.start = _time(self._starts[0])
+        self.end = _time(self._starts[-1] + self.interval_seconds)
+
+    def __len__(self) -> int:
+        return len(self._starts)
+
+    def __iter__(self) -> Iterator[Step]:
+        interval = timedelta(seconds=self.interval_seconds)
+        players = [_Player(mint, each, int(self._starts[0])) for mint, each in self.candles.items()]
+        for unix_seconds in map(int, self._starts):
+            playing, closed = {}, {}
+            for player in players:
+                if (bar := player.upcoming) and bar.start == unix_seconds:
+                    playing[player.mint] = bar
+                    if player.latest:
+                        closed[player.mint] = player.latest
+                    player.latest, player.upcoming = bar, next(player.bars, None)
+            start = datetime.fromtimestamp(unix_seconds, UTC)
+            yield Step(start, start + interval, playing, closed)
+
+
+def check_aligned(candles: Mapping[str, Candles]) -> None:
+    """Overlapping candles would show one token's future to a decision about another."""
+    (first, model), *others = candles.items()
+    for symbol, each in others:
+        lengths = [duration_text(timedelta(seconds=c.interval_seconds)) for c in (model, each)]
+        if each.interval_seconds != model.interval_seconds:
+            raise BadInputError(
+                f"{first} has {lengths[0]} candles and {symbol} has {lengths[1]}; "
+                "a backtest needs one interval"
+            )
+        steps = np.diff(np.union1d(model.start, each.start))
+        if steps.min() < _SHORTEST_STEP * model.interval_seconds:
+            raise BadInputError(
+                f"the {lengths[0]} candles of {first} and {symbol} overlap instead of starting "
+                "together; were they saved in different time zones?"
+            )
+
+
+class _Player:
+    def __init__(self, mint: str, candles: Candles, first_start: int) -> None:
+        first = int(candles.start.searchsorted(first_start))
+        self.mint = mint
+        self.bars = _bars(candles, max(first - 1, 0))
+        self.latest = next(self.bars) if first else None
+        self.upcoming = next(self.bars, None)
+
+
+def _bars(candles: Candles, first: int) -> Iterator[Bar]:
+    for number in range(first, len(candles), _BLOCK_CANDLES):
+        block = candles[number : number + _BLOCK_CANDLES]
+        rows = indicator_rows(candles[max(number - WINDOW + 1, 0) : number + len(block)]).tolist()
+        figures = chain(repeat(None, len(block) - len(rows)), rows)
+        columns = (block.start, block.open, block.high, block.low, block.close)
+        numbers = range(number, number + len(block))
+        yield from map(Bar, numbers, *[column.tolist() for column in columns], figures)
+
+
+def _time(unix_seconds: float) -> datetime:
+    return datetime.fromtimestamp(int(unix_seconds), UTC)
