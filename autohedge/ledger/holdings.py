@@ -54,12 +54,13 @@ def book_transfer(books: Books, transfer: Transfer, limits: Limits) -> None:
         usd = USDC.whole(change_raw)
         book_cash_transfer(books, Transfer(time, kind, USDC, change_raw, usd, transfer.signature))
         return
-    usd = ZERO
+    usd, part_raw = ZERO, 0
     spare_raw = max(0, unmanaged_raw(books, token.mint) - _kept_raw(books, token.mint, limits))
     if (position := books.positions.get(token.mint)) and -change_raw > spare_raw:
-        usd = -_release(books, position, min(position.amount_raw, -change_raw - spare_raw), time)
+        part_raw = min(position.amount_raw, -change_raw - spare_raw)
+        usd = -_release(books, position, part_raw, time)
     add_unmanaged(books, token.mint, change_raw)
-    books.journal.append(Transfer(time, kind, token, change_raw, usd, transfer.signature))
+    books.journal.append(Transfer(time, kind, token, change_raw, usd, transfer.signature, -part_raw))
 
 
 def take_over(
@@ -76,7 +77,7 @@ def take_over(
     stop_usd = max(stop_usd, position.protection.stop_usd)
     position.protection = position.protection._replace(stop_usd=stop_usd)
     add_unmanaged(books, token.mint, -amount_raw)
-    books.journal.append(Transfer(now, "adopted", token, amount_raw, usd))
+    books.journal.append(Transfer(now, "adopted", token, amount_raw, usd, None, amount_raw))
     return position
 
 

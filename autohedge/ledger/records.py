@@ -73,6 +73,7 @@ class Transfer:
     amount_raw: int
     usd: Decimal | None  # None is unknown
     signature: str | None = None
+    position_raw: int = 0  # the part that entered or left a position
 
 
 @dataclass(frozen=True, slots=True)
