@@ -1,4 +1,8 @@
-"""Times `decide` on a buy that every rule looks at and one cap cuts, with 8 positions held."""
+"""Times `decide` on a buy that every rule looks at and one cap cuts, with 8 positions held.
+
+The time is CPU time, so that waiting for a core on a busy machine does not count. It includes
+about a microsecond for reading the clock.
+"""
 
 import statistics
 import time
@@ -30,13 +34,11 @@ def main():
 
     times_us = []
     for _ in range(DECISIONS):
-        began_ns = time.perf_counter_ns()
+        began_ns = time.thread_time_ns()
         decide(case, policy)
-        times_us.append((time.perf_counter_ns() - began_ns) / 1_000)
-    p99_us = statistics.quantiles(times_us, n=100)[98]
-    print(
-        f"decide: median {statistics.median(times_us):.1f} µs (target {TARGET_US}), p99 {p99_us:.1f} µs"
-    )
+        times_us.append((time.thread_time_ns() - began_ns) / 1_000)
+    median_us, p99_us = statistics.median(times_us), statistics.quantiles(times_us, n=100)[98]
+    print(f"decide: median {median_us:.1f} µs (target {TARGET_US}), p99 {p99_us:.1f} µs")
 
 
 if __name__ == "__main__":
