@@ -1,4 +1,4 @@
-"""The way that prices take through a candle, whose order is unknown: the worst way, where it matters.
+"""The way that prices take through a candle. Their order is unknown, so it is the worst way.
 
 Each function gives the prices at one turn, or None if the guard would have nothing to do there.
 The guard, and not this, decides what is sold.

@@ -13,7 +13,7 @@ from autohedge.ledger.records import Record, Run, RunState, Trade
 
 @dataclass(slots=True)
 class Score:
-    """Losses are positive shares, and the worst that was seen, not only the worst at a day's end."""
+    """Losses are positive shares, at their deepest, even if the day ended better."""
 
     opening_equity_usd: Decimal
     final_equity_usd: Decimal = field(init=False)

@@ -4,21 +4,28 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from autohedge.domain.market import Indicators
 from autohedge.domain.proposals import Proposal, StopMove
 
 
-@dataclass(frozen=True, slots=True)
-class Held:
+class Held(NamedTuple):
     symbol: str
     value_usd: Decimal
     gain_pct: Decimal  # since entry, net of fees
     stop_distance_bps: int
 
 
-@dataclass(frozen=True, slots=True)
+class Measurer(Protocol):
+    """Works out the costly figures only when a desk looks, which is seldom in a backtest."""
+
+    def headroom_usd(self, symbol: str) -> Decimal: ...
+
+    def correlations(self, symbol: str) -> Mapping[str, Decimal]: ...
+
+
+@dataclass(slots=True)
 class Candidate:
     """An allowed token with sound data. Every figure comes from code."""
 
@@ -26,9 +33,18 @@ class Candidate:
     name: str  # untrusted text
     price_usd: Decimal
     indicators: Indicators
-    headroom_usd: Decimal  # the most that the limits would let a buy with a 5% stop be
     held: Held | None
-    correlations: Mapping[str, Decimal]  # with each held symbol, where measurable
+    measurer: Measurer
+
+    @property
+    def headroom_usd(self) -> Decimal:
+        """The most that the limits would let a buy with a 5% stop be."""
+        return self.measurer.headroom_usd(self.symbol)
+
+    @property
+    def correlations(self) -> Mapping[str, Decimal]:
+        """With each held symbol, where measurable."""
+        return self.measurer.correlations(self.symbol)
 
 
 @dataclass(frozen=True, slots=True)

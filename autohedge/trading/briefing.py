@@ -32,7 +32,7 @@ def write_brief(
     profiles, prices = _read_tokens(context, [each for each in tokens if each.symbol in indicators])
 
     books, now = context.store.read(), context.clock.now()
-    account = account_of(books, context.switch.state(), policy, now)
+    measurer = _Measurer(context, books, now)
     holdings = {
         p.token.symbol: _held(p) for p in books.positions.values() if p.value_usd >= DUST_USD
     }
@@ -46,16 +46,10 @@ def write_brief(
         elif doubt := _doubt(price, indicators[symbol], token, books, now):
             left_out[symbol] = doubt
         else:
-            may_buy = account.state is TradingState.ACTIVE
+            name = profiles[token.mint].name if token.mint in profiles else symbol
             candidates.append(
                 Candidate(
-                    symbol,
-                    profiles[token.mint].name if token.mint in profiles else symbol,
-                    price.usd,
-                    indicators[symbol],
-                    headroom_usd(symbol, account, policy) if may_buy else ZERO,
-                    holdings.get(symbol),
-                    correlations(context.market, token.mint, books),
+                    symbol, name, price.usd, indicators[symbol], holdings.get(symbol), measurer
                 )
             )
     limits = policy.limits
@@ -75,6 +69,20 @@ def write_brief(
         time_allowed=time_allowed - (now - started_at),
     )
     return brief, left_out
+
+
+class _Measurer:
+    def __init__(self, context: Context, books: Books, now: datetime) -> None:
+        self._context, self._books, self._now = context, books, now
+        self._policy = context.settings.policy
+
+    def headroom_usd(self, symbol: str) -> Decimal:
+        account = account_of(self._books, self._context.switch.state(), self._policy, self._now)
+        may_buy = account.state is TradingState.ACTIVE
+        return headroom_usd(symbol, account, self._policy) if may_buy else ZERO
+
+    def correlations(self, symbol: str) -> Mapping[str, Decimal]:
+        return correlations(self._context.market, self._policy.tokens[symbol].mint, self._books)
 
 
 def _read_candles(

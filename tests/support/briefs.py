@@ -4,6 +4,7 @@ import threading
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from types import SimpleNamespace
 
 from autohedge.domain.desk import Brief, Candidate, Held, Usage
 from autohedge.domain.errors import BudgetSpentError
@@ -18,7 +19,10 @@ UPTREND = Indicators(
 def candidate(symbol="SOL", held_usd=None, held_stop_bps=500, headroom_usd=500, **figures):
     held = held_usd and Held(symbol, Decimal(held_usd), Decimal(1), held_stop_bps)
     indicators = UPTREND._replace(**figures)
-    return Candidate(symbol, symbol, Decimal(100), indicators, Decimal(headroom_usd), held, {})
+    measurer = SimpleNamespace(
+        headroom_usd=lambda _: Decimal(headroom_usd), correlations=lambda _: {}
+    )
+    return Candidate(symbol, symbol, Decimal(100), indicators, held, measurer)
 
 
 def brief(*candidates, **changes):
