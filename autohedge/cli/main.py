@@ -13,8 +13,11 @@ COMMANDS = {
     "Start": {
         "demo": ("demo", "Watch the daemon trade in a sandbox, with no keys."),
         "init": ("setup", "Write a commented paper config."),
+        "doctor": ("doctor", "Check the config, keys, services and wallet."),
         "run": ("run", "Run the daemon."),
+        "ask": ("ask", "Put one task to the desk. It trades only with --trade."),
         "sandbox": ("sandbox", "Serve a local market, and write a home that uses it."),
+        "help": ("help", "List the commands, or describe one."),
     },
     "Control": {
         "kill": ("kill", "Stop all signing, or sell everything first with --flatten."),
@@ -23,9 +26,17 @@ COMMANDS = {
         "close": ("selling", "Sell one position."),
         "cancel": ("controls", "Cancel a resting order."),
     },
+    "Wallet": {
+        "wallet": ("wallet", "Make a key file, with `wallet new`."),
+        "reconcile": ("holdings", "Compare the books with the chain."),
+        "adopt": ("holdings", "Give a stop to tokens that the wallet already holds."),
+        "resolve": ("holdings", "Close an order that the node cannot settle."),
+        "write-off": ("holdings", "Give up on a position that cannot be sold."),
+    },
     "Look": {
         "status": ("status", "Show equity, positions and the use of each limit."),
         "orders": ("orders", "List orders, refused ones too."),
+        "explain": ("explain", "Tell a run or an order from task to fill."),
         "risk": ("risk_check", "Ask what the limits would do with an order."),
     },
     "Study": {
@@ -57,11 +68,20 @@ class LazyGroup(click.Group):
                 formatter.write_dl([(name.ljust(width), section[name][1]) for name in section])
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=LazyGroup,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="autohedge-daemon", message="autohedge %(version)s")
 @home_options
 def autohedge() -> None:
-    """An LLM trading daemon for Solana. Its agents only propose: a risk engine decides."""
+    """An LLM trading daemon for Solana. Its agents only propose: a risk engine decides.
+
+    With no command, it opens a console in which to put tasks to the desk.
+    """
+    if click.get_current_context().invoked_subcommand is None:
+        import_module("autohedge.cli.prompt").open_console(list(_MODULES))
 
 
 def main() -> None:

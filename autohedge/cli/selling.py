@@ -76,11 +76,10 @@ def _see_through(
 
     def is_over() -> bool:
         books = ledger.read()
-        plans = [position.exit_plan for position in unsold(books)]
-        stuck = plans and all(plan and plan.failures >= _PATIENCE_FAILURES for plan in plans)
+        stuck = [_is_stuck(books, position) for position in unsold(books)]
         return (
             is_done()
-            or (bool(stuck) and not books.in_flight)
+            or (bool(stuck) and all(stuck) and not books.in_flight)
             or KillSwitch(home.path).state() is TradingState.KILLED
             or time.monotonic() > give_up_at
         )
@@ -107,6 +106,13 @@ def _see_through(
             ) from None
 
 
+def _is_stuck(books: Books, position: Position) -> bool:
+    plan = position.exit_plan
+    return plan is not None and (
+        plan.failures >= _PATIENCE_FAILURES or not books.sellable_raw(position)
+    )
+
+
 def _report(
     home: Home, ledger: Ledger, asked: list[Position], unsold: list[Position], as_json: bool
 ) -> None:
@@ -120,6 +126,8 @@ def _report(
     if not left and state is not TradingState.FLATTENING:
         return
     whys = {order.token.symbol: printable(why(order)) for order in ledger.history(Order, last=200)}
+    for mint, difference in ledger.read().differences.items():
+        whys |= {each.token.symbol: difference for each in unsold if each.token.mint == mint}
     lines = [
         f"  {symbol}, {dollars_text(position.value_usd)}: {whys.get(symbol, 'not tried')}"
         for symbol, position in left.items()

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -15,7 +16,6 @@ from autohedge.domain.errors import ServiceError
 
 DEADLINE_SECONDS = 5.0
 MAX_RESPONSE_BYTES = 16_000_000  # some 30,000 token accounts, as anyone can send us one
-RETRY_PAUSES_SECONDS = (0.0, 0.1, 0.3)
 RETRY_WITHIN_SECONDS = 2.0  # a slow failure is not repeated: a stop may be waiting
 HISTORY_PAGE = 1_000
 HISTORY_PAGES_MAX = 20
@@ -41,11 +41,12 @@ class History(NamedTuple):
 class Solana:
     """Reads are at `confirmed` unless noted. Given `min_slot`, a lagging node raises."""
 
+    retry_pauses_seconds: Sequence[float] = (0.0, 0.1, 0.3)
+
     def __init__(self, url: str) -> None:
         self.http = HttpService(
             "the Solana node", url, deadline_seconds=DEADLINE_SECONDS, max_bytes=MAX_RESPONSE_BYTES
         )
-        self.retry_pauses_seconds: Sequence[float] = RETRY_PAUSES_SECONDS
         self._genesis: str | None = None
 
     def together(self, *reads: Callable[[], Any]) -> list[Any]:
@@ -63,6 +64,9 @@ class Solana:
             return Block(whole(info["absoluteSlot"]), whole(info["blockHeight"]))
 
         return self._call(read, "getEpochInfo", {"commitment": commitment})
+
+    def time_of(self, slot: int) -> datetime:
+        return self._call(lambda at: datetime.fromtimestamp(whole(at), UTC), "getBlockTime", slot)
 
     def first_slot(self) -> int:
         """How far back its history goes."""

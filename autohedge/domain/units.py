@@ -39,6 +39,10 @@ def _number(pattern: str, value: object, example: str) -> Decimal:
     return Decimal(match[1].replace(",", ""))
 
 
+def parse_number(value: object) -> Decimal:
+    return _number(_NUMBER, value, '"12.5"')
+
+
 def parse_percent(value: object) -> Decimal:
     return _number(rf"{_NUMBER}\s?%", value, '"5%"') / 100
 

@@ -1,0 +1,191 @@
+"""`reconcile`, `adopt`, `resolve` and `write-off`. None signs, so all work beside a daemon."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from decimal import Decimal
+from typing import Any
+
+import click
+
+from autohedge.cli.account import ledger_to_control, settings_in_force
+from autohedge.cli.options import current_home, home_options, json_option, print_json
+from autohedge.cli.session import open_session
+from autohedge.daemon.onlooker import Onlooker, open_onlooker
+from autohedge.domain.clock import SystemClock
+from autohedge.domain.errors import AutoHedgeError, BadInputError
+from autohedge.domain.money import dollars_text, exact_text, price_text, sol_text
+from autohedge.domain.orders import Order
+from autohedge.domain.text import printable
+from autohedge.domain.units import parse_number, parse_percent
+from autohedge.execution.home_lock import daemon_is_running
+from autohedge.ledger.books import Books
+from autohedge.ledger.landings import tracked_symbols
+from autohedge.trading import custody
+
+
+@click.command()
+@click.option("--accept", is_flag=True, help="Book each unexplained difference as a transfer.")
+@home_options
+@json_option
+def reconcile(accept: bool, as_json: bool) -> None:
+    """Book what happened on the chain, and compare the books with the wallet.
+
+    Exits 1 if they differ, or if they could not be compared.
+    """
+    with _onlooker("reconcile") as onlooker:
+        onlooker.catch_up()
+        accepted = list(onlooker.ledger.read().differences.values()) if accept else []
+        if accepted:
+            onlooker.catch_up(accept=True)
+        books = onlooker.ledger.read()
+        symbols = tracked_symbols(books, onlooker.reconciler.policy)
+    differences = list(books.differences.values())
+    if as_json:
+        unmanaged = [
+            {"symbol": symbols.get(mint), "mint": mint, "amount_raw": str(raw)}
+            for mint, raw in books.wallet.unmanaged.items()
+        ]
+        print_json(
+            {
+                "equal": not differences,
+                "differences": differences,
+                "accepted": accepted,
+                "cash_usd": exact_text(books.cash_usd),
+                "gas_lamports": str(books.gas_lamports),
+                "unmanaged": unmanaged,
+            }
+        )
+    else:
+        _describe(books, symbols, accepted)
+    if differences:
+        raise AutoHedgeError(
+            "the books differ from the wallet, which blocks entries in those tokens. "
+            "`autohedge reconcile --accept` takes the wallet as it is."
+        )
+
+
+@click.command()
+@click.argument("symbol")
+@click.option("--amount", metavar="TOKENS", help="How many. Default: all; of SOL, all but gas.")
+@click.option("--cost", metavar="DOLLARS", help="What that amount cost. Default: its value now.")
+@click.option(
+    "--stop",
+    metavar="PRICE|N%",
+    help="A price, or a distance below the price now. Default: limits.manual_stop.",
+)
+@home_options
+@json_option
+def adopt(
+    symbol: str, amount: str | None, cost: str | None, stop: str | None, as_json: bool
+) -> None:
+    """Make a position, with a stop, of tokens that the wallet already holds."""
+    is_distance = stop is not None and stop.endswith("%")
+    terms = custody.Adoption(
+        symbol,
+        amount=_figure("--amount", amount),
+        cost_usd=_figure("--cost", cost),
+        stop_usd=None if is_distance else _figure("--stop", stop),
+        stop_distance=_figure("--stop", stop) if is_distance else None,
+    )
+    with _onlooker("adopt") as onlooker:
+        reconciler = onlooker.reconciler
+        onlooker.catch_up()
+        position = custody.adopt(
+            terms, onlooker.ledger, reconciler.policy, onlooker.jupiter, SystemClock().now()
+        )
+    token, stop_usd = position.token, price_text(position.protection.stop_usd)
+    text = (
+        f"The {token.symbol} position is now {token.whole(position.amount_raw).normalize():,f}, "
+        f"worth {dollars_text(position.value_usd)}, with a stop at ${stop_usd}."
+    )
+    if not daemon_is_running(current_home().path):
+        text += " The stop works only while `autohedge run` does."
+    facts = {
+        "symbol": token.symbol,
+        "amount_raw": str(position.amount_raw),
+        "value_usd": exact_text(position.value_usd),
+        "cost_usd": exact_text(position.cost_usd),
+        "stop_usd": stop_usd,
+    }
+    _report(text, facts, as_json)
+
+
+@click.command()
+@click.argument("order_id", metavar="ID")
+@home_options
+@json_option
+def resolve(order_id: str, as_json: bool) -> None:
+    """Close an order that can no longer land, and whose outcome the node cannot tell."""
+    with _onlooker("resolve") as onlooker:
+        closed_id = onlooker.settler.resolve(order_id).id
+        [order] = onlooker.ledger.history(Order, id=closed_id)
+    text = (
+        f"{order.id} is {order.state}{f': {order.note}' if order.note else ''}. "
+        "Run `autohedge reconcile` to see whether the wallet agrees."
+    )
+    _report(text, {"id": order.id, "state": order.state, "note": order.note}, as_json)
+
+
+@click.command("write-off")
+@click.argument("symbol")
+@home_options
+@json_option
+def write_off(symbol: str, as_json: bool) -> None:
+    """Give up on a position that cannot be sold. The tokens stay in the wallet.
+
+    Its whole value is booked as a loss, which counts toward the breakers like any other.
+    """
+    with ledger_to_control(current_home()) as ledger:
+        token, lost_usd = custody.write_off(ledger, symbol, SystemClock().now())
+    text = (
+        f"Wrote off {token.symbol}. Equity falls by {dollars_text(lost_usd)}, which counts toward "
+        "the daily-loss and drawdown breakers."
+    )
+    _report(text, {"symbol": token.symbol, "lost_usd": exact_text(lost_usd)}, as_json)
+
+
+@contextmanager
+def _onlooker(command: str) -> Iterator[Onlooker]:
+    home = current_home()
+    settings = settings_in_force(home)
+    if settings.mode != "live":
+        raise BadInputError(f"`{command}` is for live mode: a paper account has no wallet")
+    with (
+        open_session(home, terminal=False) as session,
+        open_onlooker(home, settings, session.secrets, session.alerts) as onlooker,
+    ):
+        yield onlooker
+
+
+def _figure(option: str, text: str | None) -> Decimal | None:
+    """A share if it ends in %. A dollar sign is optional, because a shell would eat it."""
+    if text is None:
+        return None
+    try:
+        if option == "--stop" and text.endswith("%"):
+            return parse_percent(text)
+        return parse_number(text.removeprefix("$"))
+    except ValueError:
+        raise BadInputError(f"{option}: {printable(text)} is not a number such as 12.5") from None
+
+
+def _describe(books: Books, symbols: dict[str, str], accepted: list[str]) -> None:
+    for sentence in accepted:
+        click.echo(f"Accepted: {sentence}")
+    for sentence in books.differences.values():
+        click.echo(sentence)
+    if not books.differences:
+        held = ", ".join(each.token.symbol for each in books.positions.values()) or "none"
+        click.echo(
+            f"The books equal the wallet. Cash: {dollars_text(books.cash_usd)}. "
+            f"Gas: {sol_text(books.gas_lamports or 0)}. Positions: {held}."
+        )
+    if spare := [symbols[mint] for mint in books.wallet.unmanaged if mint in symbols]:
+        click.echo(f"Not counted, and with no stop, until `autohedge adopt`: {', '.join(spare)}.")
+
+
+def _report(text: str, facts: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(facts)
+    else:
+        click.echo(printable(text, len(text)))
