@@ -161,7 +161,7 @@ class Swaps:
             yield honours
         finally:
             machine.vm.set_account(
-                reserve, with_allowance(machine.existing(reserve), self._bank, 0)
+                reserve, with_allowance(machine.existing(reserve), plan.taker, 0)
             )
 
     def land(self, order: Order, transaction: VersionedTransaction, height: int) -> Landed | None:

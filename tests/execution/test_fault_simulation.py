@@ -1,0 +1,56 @@
+import os
+from collections import Counter
+
+import pytest
+
+from autohedge.domain.orders import Order
+from autohedge.execution.live import LiveVenue
+from autohedge.ledger.order_book import put_order
+from autohedge.sandbox.faults import BadData, ExecuteFault, Hostile, Outage
+from tests.support import fault_simulation
+from tests.support.fault_simulation import CRASH_POINTS, FaultSimulation
+
+
+def simulate(folder, seed, orders_signed):
+    simulation = FaultSimulation(folder, seed)
+    simulation.run(orders_signed)
+    return simulation
+
+
+def test_short_run_with_a_crash_at_every_transition_swaps_once_and_books_everything(tmp_path):
+    simulation = simulate(tmp_path, seed=0, orders_signed=120)
+
+    simulation.judge()
+    assert set(simulation.crashes) == CRASH_POINTS
+
+
+def test_sending_before_storing_is_caught(tmp_path, monkeypatch):
+    def send_then_store(venue, order, quote, cleared):
+        order = venue._sign(order, quote, cleared)
+        venue.sender.send(order, venue.store.read())
+        with venue.store.edit() as books:
+            put_order(books, order)
+
+    monkeypatch.setattr(LiveVenue, "_commit", send_then_store)
+    monkeypatch.setattr(fault_simulation, "CRASH_RATE", 0.1)
+    simulation = simulate(tmp_path, seed=0, orders_signed=20)
+
+    with pytest.raises(AssertionError, match="one decision was bought twice"):
+        simulation.judge()
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(0)
+def test_ten_thousand_signed_orders_swap_once_and_book_everything(tmp_path):
+    simulation = simulate(tmp_path, int(os.environ.get("SEED", 1)), orders_signed=10_000)
+
+    sandbox, crashes = simulation.sandbox, simulation.crashes
+    swaps = sandbox.owner.swaps()
+    print("\nOrders:", dict(Counter(str(each.state) for each in simulation.ledger.history(Order))))
+    print("Swaps landed:", len(swaps), "of which reverted:", sum(bool(s.error) for s in swaps))
+    print("Sponsored:", sum(swap.signature != swap.taker_signature for swap in swaps))
+    print("Crashes:", crashes.total(), "and at the rarest point:", min(crashes.values()))
+    print("Faults:", sandbox.faults.served.total())
+    simulation.judge()
+    assert set(crashes) == CRASH_POINTS
+    assert set(sandbox.faults.served) == {*Outage, *BadData, *ExecuteFault, *Hostile}

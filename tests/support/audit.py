@@ -1,0 +1,55 @@
+"""Judges a live ledger by what happened on the sandbox's chain."""
+
+from autohedge.domain.orders import Cause, Order, OrderState
+from autohedge.domain.proposals import Side
+from autohedge.domain.tokens import USDC
+from autohedge.ledger.records import Trade, Transfer
+from autohedge.sandbox.faults import Hostile
+from tests.support.live import assert_books_equal_chain
+
+# A wallet so poor that Jupiter pays its fees loses less to these than an exit's fee cap allows.
+_ONLY_COSTLY = {
+    Hostile.EXTRA_SOL_TRANSFER,
+    Hostile.HIDDEN_PRIORITY_FEE,
+    Hostile.DECLARED_PRIORITY_FEE,
+}
+
+
+def audit(ledger, sandbox):
+    """Every order must have settled, and the books must have been reconciled since."""
+    swaps = [swap for swap in sandbox.owner.swaps() if not swap.error]
+    own = [swap for swap in swaps if not swap.is_outside]
+    books, trades = ledger.read(), list(ledger.history(Trade))
+    assert not books.in_flight
+    _assert_one_swap_an_order(own, list(ledger.history(Order)))
+    _assert_every_fill_is_booked(swaps, trades)
+    assert_books_equal_chain(books, sandbox)
+    assert not [each for each in ledger.history(Transfer) if each.kind == "accepted"]
+    assert all(position.protection.stop_usd > 0 for position in books.positions.values())
+    was_sponsored = any(swap.signature != swap.taker_signature for swap in sandbox.owner.swaps())
+    assert set(sandbox.jupiter.submissions) <= {None, *(_ONLY_COSTLY if was_sponsored else ())}
+
+
+def _assert_one_swap_an_order(swaps, orders):
+    filled = [
+        order.signed.own_signature
+        for order in orders
+        if order.state is OrderState.FILLED and order.signed
+    ]
+    landed = [swap.taker_signature for swap in swaps]
+    assert sorted(landed) == sorted(filled), "a swap has no order of its own, or the reverse"
+
+
+def _assert_every_fill_is_booked(swaps, trades):
+    landed = [
+        (swap.signature, swap.input_mint, swap.in_raw, swap.out_raw, swap.is_outside)
+        for swap in swaps
+    ]
+    booked = [(*_legs(trade.fill), trade.cause is Cause.MANUAL) for trade in trades]
+    assert sorted(landed) == sorted(booked), "a fill is lost, doubled or wrong"
+
+
+def _legs(fill):
+    if fill.side is Side.BUY:
+        return fill.signature, USDC.mint, fill.cash_raw, fill.amount_raw
+    return fill.signature, fill.token.mint, fill.amount_raw, fill.cash_raw
