@@ -46,6 +46,7 @@ def test_buy_from_an_account_with_a_nonsensical_figure_is_refused(figure):
         *({name: figure} for name in names),
         {"buys_in_flight": (held("SOL", figure),)},
         {"positions": [held("SOL", 1, figure)]},
+        {"positions": [held("SOL", 1, figure), held("WIF", 1)]},
     ]:
         assert reasons(buy(**changes)) == [f"INVALID_ACCOUNT | from 0 to 10^15 | {figure}"]
 
