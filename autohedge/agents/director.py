@@ -9,11 +9,11 @@ from autohedge.agents.forms import Form, InvalidAnswerError, schema_of, theses_s
 from autohedge.agents.run import Run
 from autohedge.agents.summaries import summary_of
 from autohedge.domain.desk import Candidate, DeskEvent
+from autohedge.domain.names import symbol_for
 from autohedge.domain.text import printable
 
 _TOKENS_PER_THESIS = 250
 _SUBJECT_CHARS_MAX = 40
-_COMMON_NAMES = {"btc": "cbbtc", "bitcoin": "cbbtc", "solana": "sol", "ethereum": "eth"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,12 +24,8 @@ class Subject:
 
 
 def resolve(name: str, candidates: Sequence[Candidate]) -> Candidate | None:
-    """By symbol only: a token's creator chooses its name, and could choose "NVDA"."""
-    typed = name.strip().removeprefix("$").casefold()
-    by_symbol = {each.symbol.casefold(): each for each in candidates}
-    # The small x marks a tokenised stock. GMX is not General Motors.
-    stocks = {each.symbol[:-1].casefold(): each for each in candidates if each.symbol[-1] == "x"}
-    return by_symbol.get(typed) or stocks.get(typed) or by_symbol.get(_COMMON_NAMES.get(typed, ""))
+    symbol = symbol_for(name, [each.symbol for each in candidates])
+    return next((each for each in candidates if each.symbol == symbol), None)
 
 
 def direct(run: Run, shown: Sequence[Candidate]) -> list[Subject]:

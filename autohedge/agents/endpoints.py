@@ -9,6 +9,12 @@ from autohedge.config.agents import RULES_MODEL, AgentSettings
 from autohedge.config.secrets import Secrets
 from autohedge.domain.errors import BadInputError
 
+HOW_TO_SET_A_MODEL = (
+    'To use one, put model = "openai/gpt-4.1" under [agents] in autohedge.toml, or set '
+    "AUTOHEDGE_AGENTS__MODEL. Give it OPENAI_API_KEY, ANTHROPIC_API_KEY or a local base_url."
+)
+NO_MODEL = f"agents.model: no LLM is set. {HOW_TO_SET_A_MODEL}"
+
 _NO_KEY = SecretStr("no-key-needed")  # the clients insist on one, even for a local server
 _KEYLESS_PROVIDERS = ("ollama", "ollama_chat")
 
@@ -30,10 +36,7 @@ def full_name(model: str) -> str:
 def endpoints_by_role(settings: AgentSettings, secrets: Secrets) -> dict[str, list[Endpoint]]:
     """Each role's model, then its fallback if it has one."""
     if settings.model == RULES_MODEL:
-        raise BadInputError(
-            'agents.model: no LLM is set; put model = "openai/gpt-4.1" under [agents] in '
-            "autohedge.toml, or set AUTOHEDGE_AGENTS__MODEL"
-        )
+        raise BadInputError(NO_MODEL)
 
     def endpoint(key: str, model: str, base_url: str | None) -> Endpoint:
         # Only within one provider, so that no key follows a URL that was meant for another.

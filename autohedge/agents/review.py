@@ -58,7 +58,7 @@ class Review:
         """Raises DeskError if any role gives no valid answer."""
         board = self._board
         if board.candidate is None:
-            text = "no price data: it cannot be traded here, so this is analysis only"
+            text = "no price data: this is analysis only, and can make no order"
             self._tell(record, "desk", "note", text)
         if self._is_moot(record):
             return None
@@ -122,9 +122,9 @@ class Review:
         self._board.sentiment.add("sentiment", self._run.ask("sentiment", handoff, form, record))
 
     def _headlines(self) -> list[NewsItem]:
-        source, now = self._sources.news, self._brief.time
-        items = source.headlines(self._board.subject, now) if source else ()
-        return [item for item in items if item.published_at <= now][:NEWS_ITEMS_MAX]
+        source = self._sources.news
+        items = source.headlines(self._board.subject, self._run.now()) if source else ()
+        return [item for item in items if item.published_at <= self._run.now()][:NEWS_ITEMS_MAX]
 
     def _quant(self, record: Record) -> None:
         if self._board.candidate is None:

@@ -3,7 +3,8 @@
 import time
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
 from typing import Any, TypeVar
 
 from autohedge.agents.forms import A, Form
@@ -29,6 +30,11 @@ class Run:
     models: Models
     deadline: float  # on the monotonic clock
     closed: Future[None]  # done once the desk is closed
+    began: float = field(default_factory=time.monotonic)
+
+    def now(self) -> datetime:
+        """The brief's time, and as much again as the run has taken."""
+        return self.brief.time + timedelta(seconds=time.monotonic() - self.began)
 
     def consult(
         self, role: str, handoff: Handoff, form: Form[A], record: Record

@@ -1,8 +1,14 @@
-"""One line for people about each answer."""
+"""Answers and briefs as text for people."""
+
+from collections.abc import Mapping
+from typing import Any
 
 from pydantic import BaseModel
 
 from autohedge.agents import answers
+from autohedge.domain.desk import DeskEvent
+
+_SUMMARISED = ("summary", "reason")
 
 
 def summary_of(answer: BaseModel) -> str:
@@ -37,3 +43,24 @@ def _order(plan: answers.OrderPlan) -> str:
         "tighten_stop": f"raise the stop to {stop}",
         "hold": "hold",
     }[plan.action]
+
+
+def details_of(event: DeskEvent) -> str:
+    """Every field of an answer but its sentence, which the summary holds."""
+    answer = event.data.get("answer", {})
+    fields = answer.get("thesis", answer)
+    return figures_text({name: each for name, each in fields.items() if name not in _SUMMARISED})
+
+
+def figures_text(figures: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name} {_figure_text(value)}" for name, value in figures.items())
+
+
+def _figure_text(value: Any) -> str:
+    if value in (None, [], {}):
+        return "none"
+    if isinstance(value, Mapping):
+        return f"({figures_text(value)})"
+    if isinstance(value, list):
+        return f"[{'; '.join(map(_figure_text, value))}]"
+    return f"{value:.8g}" if isinstance(value, float) else str(value)

@@ -12,9 +12,15 @@ from autohedge.domain.market import NewsSource
 
 if TYPE_CHECKING:
     from autohedge.agents.review import Tool
+    from autohedge.agents.worker import Worker
 
 
-def build_desk(settings: AgentSettings, secrets: Secrets, news: NewsSource | None) -> Desk:
+def build_desk(
+    settings: AgentSettings,
+    secrets: Secrets,
+    news: NewsSource | None,
+    worker: "Worker | None" = None,
+) -> Desk:
     """Starts nothing until the first run. Raises BadInputError for a missing key or tool."""
     if settings.model == RULES_MODEL:
         return RulesDesk()
@@ -23,7 +29,7 @@ def build_desk(settings: AgentSettings, secrets: Secrets, news: NewsSource | Non
     from autohedge.agents.models import Models
     from autohedge.agents.review import Sources
 
-    return LlmDesk(settings, Models(settings, secrets), Sources(news, load_tools(settings)))
+    return LlmDesk(settings, Models(settings, secrets, worker), Sources(news, load_tools(settings)))
 
 
 def load_tools(settings: AgentSettings) -> "dict[str, Tool]":

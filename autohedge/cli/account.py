@@ -1,5 +1,6 @@
 """Which ledger a command acts on: above all, the one that is being traded."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -21,8 +22,8 @@ ledger_option = click.option(
 )
 
 
-def settings_in_force(home: Home) -> Settings:
-    settings, traded = load_settings(home), mode_being_traded(home.path)
+def settings_in_force(home: Home, load: Callable[[Home], Settings] = load_settings) -> Settings:
+    settings, traded = load(home), mode_being_traded(home.path)
     if traded in (None, settings.mode):
         return settings
     click.echo(f"The config says {settings.mode}; using {traded}, as the daemon does.", err=True)

@@ -1,6 +1,7 @@
 """The [agents] table: which desk answers, and what it may spend."""
 
 import re
+from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Literal, Self, get_args
@@ -85,6 +86,12 @@ class AgentSettings(Section):
         """The five roles, then the advisors."""
         five: dict[str, RoleSettings] = {r: self.roles.get(r, RoleSettings()) for r in ROLES}
         return {**five, **self.advisors}
+
+    def with_prompts(self, prompts: Mapping[str, str]) -> Self:
+        """With some of the five roles' prompts replaced."""
+        known = self.every_role()
+        replaced = {r: known[r].model_copy(update={"prompt": text}) for r, text in prompts.items()}
+        return self.model_copy(update={"roles": self.roles | replaced})
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

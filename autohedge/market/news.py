@@ -11,29 +11,13 @@ from autohedge.clients.news import Exa, Feed
 from autohedge.domain.clock import Clock
 from autohedge.domain.errors import ServiceError
 from autohedge.domain.market import NewsItem
+from autohedge.domain.names import COMMON_NAMES
 from autohedge.domain.tokens import canonical_symbol
 
 MAX_ITEMS = 6
 MAX_AGE = timedelta(days=3)
 REUSE = timedelta(minutes=10)
 RETRY = timedelta(minutes=2)
-COMMON_NAMES = {
-    "SOL": ("Solana",),
-    "USDT": ("Tether",),
-    "JUP": ("Jupiter",),
-    "BONK": ("Bonk",),
-    "WIF": ("dogwifhat",),
-    "JTO": ("Jito",),
-    "PYTH": ("Pyth",),
-    "RAY": ("Raydium",),
-    "BTC": ("Bitcoin",),
-    "cbBTC": ("Bitcoin", "BTC"),
-    "ETH": ("Ethereum", "Ether"),
-    "NVDAx": ("Nvidia", "NVDA"),
-    "AAPLx": ("Apple", "AAPL"),
-    "TSLAx": ("Tesla", "TSLA"),
-    "SPYx": ("S&P 500",),
-}
 
 
 class _Answer(NamedTuple):
@@ -55,7 +39,7 @@ class News:
         self._lock = threading.Lock()
 
     def headlines(self, subject: str, now: datetime) -> tuple[NewsItem, ...]:
-        symbol = canonical_symbol(subject)
+        symbol, asked_at = canonical_symbol(subject), self._clock.now()
         names = COMMON_NAMES.get(symbol, ())
         answers = [self._ask(feed, feed.items) for feed in self._feeds]
         mention = _mention(symbol, names)
@@ -71,10 +55,11 @@ class News:
             items += answers[-1].items
         if answers and all(answer.problem for answer in answers):
             raise ServiceError(f"no news: {'; '.join(answer.problem for answer in answers)}")
+        newest = now + (self._clock.now() - asked_at)  # a story may break while a feed answers
         recent = {
             item.title.casefold(): item
             for item in items
-            if now - MAX_AGE <= item.published_at <= now
+            if now - MAX_AGE <= item.published_at <= newest
         }
         newest_first = sorted(recent.values(), key=lambda item: item.published_at, reverse=True)
         return tuple(newest_first[:MAX_ITEMS])

@@ -46,7 +46,7 @@ class Broker:
         """Returns the order as it was judged. The ledger has what became of it."""
         limits = self._context.settings.policy.limits_for(proposal.symbol)
         proposal = with_default_exits(proposal, limits)
-        rests = proposal.side is Side.BUY and proposal.order_type is not OrderType.MARKET
+        rests = self.rests(proposal)
         evidence = Evidence() if rests else self._research(proposal, run.time)
 
         def judge(books: Books, now: datetime) -> Order:
@@ -70,10 +70,14 @@ class Broker:
 
         return self._place(judge)
 
+    def rests(self, proposal: Proposal) -> bool:
+        return proposal.side is Side.BUY and proposal.order_type is not OrderType.MARKET
+
     def trigger(self, resting: Order, proposal: Proposal) -> Order | None:
         """Judge a resting order whose price has come, as a proposal made now at its trigger."""
         triggered_at = self._context.clock.now()
-        proposal = replace(proposal, seen_price_usd=proposal.trigger_price_usd or ZERO)
+        seen_usd = proposal.trigger_price_usd or proposal.seen_price_usd
+        proposal = replace(proposal, seen_price_usd=seen_usd)
         evidence = self._research(proposal, triggered_at)
 
         def judge(books: Books, now: datetime) -> Order | None:

@@ -66,13 +66,13 @@ class Cycle:
             whys = "; ".join(f"{symbol}: {why}" for symbol, why in left_out.items())
             return RunState.ERROR, f"no token had sound data ({whys})"
         advice = self.desk.advise(brief, clerk)
-        self._act(advice, brief, run, run.time + watchlist.deadline)
+        self.act(advice, brief, run, run.time + watchlist.deadline)
         if advice.errors:
             return RunState.ERROR, "; ".join(advice.errors)
         wishes = [f"{proposal.side} {proposal.symbol}" for proposal in advice.proposals]
         return RunState.DONE, ", ".join(wishes) or "hold"
 
-    def _act(self, advice: Advice, brief: Brief, run: Run, deadline: datetime) -> None:
+    def act(self, advice: Advice, brief: Brief, run: Run, deadline: datetime) -> None:
         if advice.stop_moves:
             self._move_stops(advice.stop_moves)
         # Sales first: they free headroom, and never wait for a request.

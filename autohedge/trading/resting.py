@@ -43,6 +43,8 @@ def _expire(context: Context, order: Order) -> bool:
 
 
 def _is_triggered(proposal: Proposal, price_usd: Decimal) -> bool:
+    if proposal.order_type is OrderType.MARKET:
+        return True  # left by `ask --trade`
     if proposal.trigger_price_usd is None:
         return False
     if proposal.order_type is OrderType.LIMIT:

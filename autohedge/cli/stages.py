@@ -1,0 +1,60 @@
+"""A run's log on a terminal, one stage to a line."""
+
+from collections.abc import Sequence
+from textwrap import wrap
+from typing import Any
+
+from rich.text import Text
+
+from autohedge.cli.tables import console
+from autohedge.domain.desk import DeskEvent
+from autohedge.domain.money import exact_text
+from autohedge.domain.text import printable
+from autohedge.ledger.records import Run
+
+LABEL_COLUMNS = 13
+_TEXT_COLUMNS_MIN = 20
+_DETAIL_CHARS_MAX = 4_000
+_STYLES = {"error": "red", "skipped": "dim", "note": "dim"}
+
+
+def labelled(label: str, text: str, style: str = "", details: Sequence[str] = ()) -> Text:
+    """Wrapped beside its label. Whoever wrote the text, it stays text."""
+    heading = label.ljust(LABEL_COLUMNS - 1) + " "
+    columns = max(console().width - len(heading), _TEXT_COLUMNS_MIN)
+    lines = [
+        Text(line, line_style)
+        for part, line_style in [(text, style), *((detail, "dim") for detail in details)]
+        for line in wrap(printable(part, _DETAIL_CHARS_MAX), columns, break_on_hyphens=False)
+    ]
+    return Text.assemble((heading, "bold cyan"), Text("\n" + " " * len(heading)).join(lines))
+
+
+def stage_line(event: DeskEvent, details: Sequence[str] = ()) -> Text:
+    text = f"{event.symbol}: {event.summary}" if event.symbol else event.summary
+    return labelled(event.role.capitalize(), text, _STYLES.get(event.kind, ""), details)
+
+
+def cost_text(run: Run) -> str:
+    calls, tokens, usd = run.usage.calls, run.usage.tokens, run.usage.usd
+    price = f"${usd:.4f}" if usd else "no known price"
+    return f"{calls} model calls, {tokens:,} tokens, {price}" if calls else "no model calls"
+
+
+def event_json(event: DeskEvent) -> dict[str, Any]:
+    heading = {"role": event.role, "symbol": event.symbol, "kind": event.kind}
+    return {**heading, "summary": event.summary, "data": event.data}
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    usage = run.usage
+    return {
+        "id": run.id,
+        "time": run.time.isoformat(),
+        "watchlist": run.watchlist,
+        "task": run.task,
+        "desk": run.desk,
+        "state": run.state,
+        "note": run.note,
+        "usage": {"calls": usage.calls, "tokens": usage.tokens, "usd": exact_text(usage.usd)},
+    }

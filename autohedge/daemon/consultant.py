@@ -1,0 +1,185 @@
+"""Puts the real parts together for a person's questions: `ask`, the console and the Python API."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from decimal import Decimal
+
+from autohedge.agents.endpoints import HOW_TO_SET_A_MODEL
+from autohedge.agents.models import Models
+from autohedge.agents.wiring import build_desk
+from autohedge.agents.worker import Worker
+from autohedge.config.agents import RULES_MODEL
+from autohedge.config.home import Home
+from autohedge.config.secrets import Secrets
+from autohedge.config.settings import Settings
+from autohedge.daemon.asked_orders import open_dealer
+from autohedge.daemon.scrubbing import Scrubber
+from autohedge.domain.alerts import Alerter
+from autohedge.domain.clock import SystemClock
+from autohedge.domain.desk import Desk
+from autohedge.domain.errors import BadInputError, DeskError
+from autohedge.domain.money import dollars_text
+from autohedge.domain.states import TradingState
+from autohedge.domain.tokens import USDC, WELL_KNOWN
+from autohedge.execution.switch import KillSwitch
+from autohedge.ledger.baselines import open_books
+from autohedge.ledger.books import Books
+from autohedge.ledger.sqlite import Ledger, create_ledger
+from autohedge.market.wiring import build_jupiter, build_market, build_news
+from autohedge.trading.account import QUESTIONS, ledger_of_questions
+from autohedge.trading.context import Context
+from autohedge.trading.guard import Guard
+from autohedge.trading.inquiry import Analysis, Decision, Inquiry, Listener, open_inquiry
+from autohedge.trading.tasks import capital_in, checked_capital, checked_task, symbols_in
+from autohedge.trading.what_if import Bystander, copy_of_account
+
+_REQUESTS_PER_TOKEN = 2  # its pool, then its candles
+_USUAL_SUBJECTS = ["SOL", "cbBTC", "ETH"]
+_NOT_AN_LLM = f"The rules desk reads only token names from a task. {HOW_TO_SET_A_MODEL}"
+
+
+class Consultant:
+    """Keeps its candles and its model worker warm from one question to the next."""
+
+    def __init__(self, home: Home, settings: Settings, secrets: Secrets) -> None:
+        self.home, self.settings, self.secrets = home, settings, secrets
+        self.scrub = Scrubber(secrets)
+        self._open_settings = settings if settings.policy.tokens else _with_well_known(settings)
+        self._clock = SystemClock()
+        self._jupiter = build_jupiter(self._open_settings, secrets)
+        self._market = build_market(settings, self._jupiter, self._clock)
+        self._news = build_news(settings, secrets, self._clock)
+        self._worker = Worker(settings.agents.worker_idle)
+
+    def analyse(
+        self,
+        text: str,
+        listener: Listener | None = None,
+        capital_usd: Decimal | None = None,
+        prompts: Mapping[str, str] | None = None,
+    ) -> Analysis:
+        """Trades nothing and takes no lock. Each proposal gets the verdict that it would get."""
+        task = self.read_task(text)
+        capital_usd = capital_in(task) if capital_usd is None else checked_capital(capital_usd)
+        with self._desk(prompts or {}) as desk, self._ledger() as ledger:
+            if capital_usd is None and ledger.mode == QUESTIONS and self.settings.mode == "live":
+                capital_usd = self.settings.paper.cash  # the wallet has not been read yet
+            account = self._account(ledger, capital_usd)
+            broker = Bystander(account)
+            guard = Guard(account, broker)
+            with open_inquiry(replace(account, store=ledger), task, desk.label, listener) as asked:
+                if capital_usd is not None:
+                    asked.note(f"hypothetical capital of {dollars_text(capital_usd)}, all in cash")
+                guard.round()
+                brief, advice = asked.consult(desk, account, self._symbols(task, asked))
+                self._require_something_read(bool(brief.candidates))
+                if advice.proposals:
+                    guard.round()  # marks have aged while the models thought
+                decisions = [Decision(p, broker.preview(p, brief.time)) for p in advice.proposals]
+                return asked.conclude(advice, decisions, capital_usd)
+
+    def trade(self, text: str, alert: Alerter, listener: Listener | None = None) -> Analysis:
+        """On the real account, and through the risk engine like any other proposal."""
+        task, allowed = self.read_task(text), self.settings.policy.tokens
+        if not allowed:
+            raise BadInputError(
+                f"nothing may be traded: {self.home.config_file} allows no token. "
+                "`autohedge init` writes a config."
+            )
+        if self._is_rules_desk and not symbols_in(task, allowed):
+            raise BadInputError(
+                f"the rules desk cannot read a task, so name what to trade: {', '.join(allowed)}"
+            )
+        with (
+            self._desk({}) as desk,
+            open_dealer(self.home, self.settings, self.secrets, alert, self._copy) as dealer,
+            open_inquiry(dealer.context, task, desk.label, listener) as asked,
+        ):
+            if capital_in(task):
+                asked.note("a real order is sized from the real account, whatever the task says")
+            brief, advice = asked.consult(desk, dealer.context, self._symbols(task, asked))
+            self._require_something_read(bool(brief.candidates))
+            return asked.conclude(advice, dealer.place(desk, advice, brief, asked.run), None)
+
+    def say(self, role: str, system_prompt: str, text: str) -> str:
+        """One role's free-text answer."""
+        models = Models(self.settings.agents, self.secrets, self._worker)
+        with self.paid_for(f"A question for {role}", models.label) as asked:
+            return models.say(role, system_prompt, self.scrub(text), asked.clerk)
+
+    @contextmanager
+    def paid_for(self, purpose: str, desk: str) -> Iterator[Inquiry]:
+        """A run whose clerk holds model calls to the home's budget."""
+        with self._ledger() as ledger:
+            context = replace(self._account(ledger, None), store=ledger)
+            with open_inquiry(context, purpose, desk) as asked:
+                yield asked
+
+    def read_task(self, text: str) -> str:
+        return checked_task(self.scrub(text))  # in case a key is pasted in
+
+    def close(self) -> None:
+        for part in (self._worker, self._news, self._market, self._jupiter):
+            part.close()
+
+    @property
+    def _is_rules_desk(self) -> bool:
+        return self.settings.agents.model == RULES_MODEL
+
+    def _require_something_read(self, has_data: bool) -> None:
+        """An LLM may still analyse a subject without prices. The rules have nothing else."""
+        if self._is_rules_desk and not has_data:
+            raise DeskError("no token had sound data")
+
+    def _symbols(self, task: str, asked: Inquiry) -> list[str]:
+        """Those named, then as many others as a minute's candle requests can show the Director."""
+        named = symbols_in(task, self._open_settings.policy.tokens)
+        configured = list(self.settings.policy.tokens)
+        if self._is_rules_desk:
+            asked.note(_NOT_AN_LLM)
+        if not named:
+            return configured or _USUAL_SUBJECTS
+        if self._is_rules_desk:
+            return named
+        affordable = self.settings.services.candle_requests_per_minute // _REQUESTS_PER_TOKEN
+        return list(dict.fromkeys(named + configured))[: max(affordable, len(named))]
+
+    @contextmanager
+    def _desk(self, prompts: Mapping[str, str]) -> Iterator[Desk]:
+        agents = self.settings.agents.with_prompts(prompts)
+        desk = build_desk(agents, self.secrets, self._news, self._worker)
+        try:
+            yield desk
+        except KeyboardInterrupt:
+            desk.close()  # or its other calls would go on spending
+            self._worker = Worker(agents.worker_idle)
+            raise
+
+    def _ledger(self) -> Ledger:
+        mode = ledger_of_questions(self.home, self.settings.mode)
+        if not (path := self.home.ledger_file(mode)).exists():
+            self.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            create_ledger(path, mode, self._all_cash(self.settings.paper.cash))
+        return Ledger(path, mode)
+
+    def _account(self, ledger: Ledger, capital_usd: Decimal | None) -> Context:
+        if capital_usd is not None:
+            return self._copy(self._all_cash(capital_usd), TradingState.ACTIVE)
+        is_new = ledger.mode == QUESTIONS
+        books = self._all_cash(self.settings.paper.cash) if is_new else ledger.read()
+        return self._copy(books, KillSwitch(self.home.path).state())
+
+    def _all_cash(self, usd: Decimal) -> Books:
+        return open_books(self._clock.now(), self.settings.timezone, usd)
+
+    def _copy(self, books: Books, state: TradingState) -> Context:
+        settings, clock = self._open_settings, self._clock
+        return copy_of_account(books, state, settings, self._market, self._jupiter, clock)
+
+
+def _with_well_known(settings: Settings) -> Settings:
+    """With no token allowed, a question may still be about any that needs no configuring."""
+    given = {name: getattr(settings, name) for name in settings.model_fields_set}
+    tokens: dict[str, object] = {symbol: {} for symbol in WELL_KNOWN if symbol != USDC.symbol}
+    return Settings.model_validate(given | {"tokens": tokens})
