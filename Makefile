@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 export SWARMS_TELEMETRY_ON := false
 export LITELLM_LOCAL_MODEL_COST_MAP := True
 
-.PHONY: install demo test mutation lint lock
+.PHONY: install demo test test-faults test-sigkill test-model test-hostile mutation lint lock
 
 install: $(INSTALLED)
 
@@ -28,6 +28,21 @@ mutation: $(INSTALLED)
 	rm -rf mutants
 	nice $(BIN)/mutmut run --max-children 1
 	$(BIN)/python tests/risk/check_mutants.py
+
+# A real LLM. The first run downloads it, and llama-server unless that is on the PATH: 1.4 GB on disk.
+test-model: $(INSTALLED)
+	$(BIN)/python -m tests.support.smollm
+	$(BIN)/pytest -q -rsP -m slow tests/agents/test_real_model.py
+
+# The daemon, in live mode, against models that misbehave.
+test-hostile: $(INSTALLED)
+	$(BIN)/pytest -q -m slow tests/agents/test_hostile_models.py
+
+test-faults: $(INSTALLED)
+	$(BIN)/pytest -q -s -m slow tests/execution/test_fault_simulation.py
+
+test-sigkill: $(INSTALLED)
+	$(BIN)/pytest -q -s -m slow tests/execution/test_sigkill.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

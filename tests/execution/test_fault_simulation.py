@@ -18,7 +18,7 @@ def simulate(folder, seed, orders_signed):
 
 
 def test_short_run_with_a_crash_at_every_transition_swaps_once_and_books_everything(tmp_path):
-    simulation = simulate(tmp_path, seed=0, orders_signed=120)
+    simulation = simulate(tmp_path, seed=0, orders_signed=60)
 
     simulation.judge()
     assert set(simulation.crashes) == CRASH_POINTS

@@ -47,7 +47,7 @@ class Landed:
         return meta
 
     def names(self, address: bytes) -> bool:
-        return any(
+        return address in self.addresses and any(
             self.addresses.startswith(address, at) for at in range(0, len(self.addresses), 32)
         )
 
