@@ -49,14 +49,15 @@ class Service:
     @contextmanager
     def running(self) -> Iterator[None]:
         engine, settings = self.engine, self.engine.context.settings
+        if keeper := engine.keeper:
+            keeper.recover()
         engine.guard.round()
         scheduler = Scheduler(settings.timezone, self._report_error)
         scheduler.every("guard", settings.guard.every, engine.guard.round)
         scheduler.start()
         try:
-            if keeper := engine.keeper:  # stops are already running, however long this takes
+            if keeper:
                 scheduler.every("settlement", keeper.settle_every, keeper.settle)
-                keeper.recover()
                 scheduler.every("reconciliation", settings.guard.every, keeper.round)
             self._introduce()
             watch = partial(watch_resting_orders, engine.context, engine.broker)

@@ -14,6 +14,7 @@ from autohedge.execution.settlement import Settler
 
 ROUNDS_PER_RECONCILIATION = 6
 _QUIET_FAILURES = 3
+_RECOVERY_SECONDS = 20
 
 
 @dataclass
@@ -38,8 +39,18 @@ class Keeper:
             self.settle()
 
     def recover(self) -> None:
-        self.settler.settle()
-        self.reconcile()
+        """Call before the guard's first round, which must not value what has since been sold.
+
+        It gives up rather than keep stops waiting. Entries stay blocked until a later round.
+        """
+        store, give_up_at = self.settler.store, time.monotonic() + _RECOVERY_SECONDS
+        while time.monotonic() < give_up_at and self._failures <= _QUIET_FAILURES:
+            earlier = store.read().wallet
+            self.settler.settle()
+            self.reconcile()
+            books = store.read()
+            if not books.awaits_reconciliation or (books.wallet == earlier and not self._failures):
+                return
 
     def round(self) -> None:
         """Called as often as the guard. After a comparison that was cut short, it tries again."""

@@ -81,6 +81,8 @@ def status_of(
     policy = settings.policy
     account = account_of(books, switch, policy, now)
     warnings = [*books.differences.values(), *capacity_warnings(account, policy)]
+    if books.awaits_reconciliation:
+        warnings.insert(0, "No entry is allowed until the wallet is read: `autohedge reconcile`.")
     if books.positions and (not running or switch is TradingState.KILLED):
         why = "the kill switch is on" if running else "the daemon is not running"
         warnings.insert(0, f"No stop is being watched, because {why}.")

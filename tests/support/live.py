@@ -142,8 +142,8 @@ class LiveWorld:
 
     def start(self):
         self.boot()
-        self.guard.round()
         self.keeper.recover()
+        self.guard.round()
         return self
 
     def close(self):
