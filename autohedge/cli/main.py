@@ -42,8 +42,8 @@ COMMANDS = {
     "Study": {
         "backtest": ("backtest", "Run a desk and the limits over candle files."),
         "replay": ("replay", "Judge a ledger's proposals again, under other limits."),
-    },
-    "History": {
+        "report": ("report", "Write an HTML page about a ledger."),
+        "export": ("export", "Write fills, transfers and FIFO lots as CSV."),
         "data": ("data", "Download candles, or convert a file of them."),
     },
 }

@@ -18,6 +18,7 @@ from autohedge.ledger.database import connect, reading, writing
 from autohedge.ledger.history import SHELVES, Codec
 from autohedge.ledger.records import Record
 from autohedge.ledger.schema import FORMAT_VERSION, format_version, migrate
+from autohedge.ledger.snapshot import Snapshot
 from autohedge.ledger.tables import AccountRow
 
 WAIT_SECONDS = 30.0  # for another writer
@@ -97,6 +98,12 @@ class Ledger:
         """Records of one kind, oldest first. `match` names columns of its table."""
         with reading(self._engine) as connection:
             yield from SHELVES[kind].read(connection, last, since, match)
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        with reading(self._engine) as connection:
+            connection.exec_driver_sql("BEGIN")
+            yield Snapshot(self._parse(connection.execute(_READ_BOOKS).scalar_one()), connection)
 
     def _parse(self, stored: str) -> Books:
         try:

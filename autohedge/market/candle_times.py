@@ -15,6 +15,7 @@ EARLIEST = datetime(1980, 1, 1, tzinfo=UTC).timestamp()
 LATEST = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
 MAX_TIME_CHARS = 64
 _EPOCH = re.compile(r"(\d{9,19})([.,]\d*)?")
+_GROUPED_EPOCH = re.compile(r"\d{1,3}([,.'’\s])\d{3}(\1\d{3}){2,5}")  # by a spreadsheet
 _ROUNDED = re.compile(r"\d[.,]?\d*[eE]\+?\d+")
 _NUMBER = re.compile(r"-?(\d{1,7}|\d{9,})([.,]\d*)?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)(?!\d)")
@@ -79,6 +80,8 @@ def _is_day_first(texts: list[str]) -> bool | None:
 
 
 def _unix_seconds(text: str, day_first: bool | None) -> float:
+    if grouped := _GROUPED_EPOCH.fullmatch(text):
+        text = text.replace(grouped[1], "")
     if text[4:5] != "-" and (epoch := _EPOCH.fullmatch(text)):
         count = float(epoch[1])
         while count >= LATEST:

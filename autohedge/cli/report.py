@@ -1,0 +1,169 @@
+"""`report`."""
+
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import click
+
+from autohedge.backtest.rival import rules_equity
+from autohedge.backtest.setup import load_for_symbols
+from autohedge.cli.account import chosen_ledger, ledger_option
+from autohedge.cli.options import current_home, home_options, json_option, print_json
+from autohedge.cli.output import draft_of
+from autohedge.cli.tables import console, table
+from autohedge.config.home import MODES
+from autohedge.config.settings import Settings
+from autohedge.domain.errors import BadInputError
+from autohedge.domain.money import cents_text
+from autohedge.domain.text import printable
+from autohedge.ledger.records import EquityMark
+from autohedge.ledger.sqlite import Ledger
+from autohedge.market.candle_files import market_files, read_candles
+from autohedge.market.candles import Candles
+from autohedge.report.comparisons import Comparisons
+from autohedge.report.decisions import DECISIONS_SHOWN
+from autohedge.report.findings import Findings, Strategy, examine
+from autohedge.report.headlines import headlines_of
+from autohedge.report.page import render
+from autohedge.report.prices import candles_from, recorded_prices
+from autohedge.risk.case import DUST_USD
+
+MAX_DECISIONS = 20_000
+
+
+@click.command()
+@click.option("--data", type=Path, metavar="DIR", help="Candle files. Default: recorded prices.")
+@click.option("--out", type=Path, metavar="FILE", help="Default: MODE-report.html, in the home.")
+@click.option("--mode", type=click.Choice(MODES), help="Default: the config's.")
+@click.option(
+    "--decisions",
+    type=click.IntRange(1, MAX_DECISIONS),
+    default=DECISIONS_SHOWN,
+    metavar="N",
+    help=f"Give the reasoning of the newest N orders. Default: {DECISIONS_SHOWN}.",
+)
+@ledger_option
+@home_options
+@json_option
+def report(
+    data: Path | None,
+    out: Path | None,
+    mode: str | None,
+    decisions: int,
+    ledger_file: Path | None,
+    as_json: bool,
+) -> None:
+    """Write one self-contained HTML page about a backtest, paper or live ledger.
+
+    With --ledger, the page goes beside that file unless --out says otherwise.
+    """
+    home = current_home()
+    with chosen_ledger(home, ledger_file, mode) as ledger:
+        beside = ledger_file and ledger_file.with_suffix(".html")
+        target = check_target(out or beside or home.path / f"{ledger.mode}-report.html")
+        with ledger.snapshot() as snapshot:
+            prices = recorded_prices(snapshot)
+        candles = _read_candles(data, list(prices)) if data and prices else None
+        settings = load_for_symbols(home, prices)
+        findings = write_report(ledger, settings, candles, target, decisions)
+    if as_json:
+        print_json(_summary_json(findings, target))
+    else:
+        title = f"{findings.mode}, {findings.desk}" if findings.desk else findings.mode
+        console().print(table(printable(title), ("", "> ", " "), headlines_of(findings)))
+        click.echo(f"\nWrote {printable(str(target))}")
+
+
+def check_target(target: Path) -> Path:
+    """A slip of the hand must not put a page in the place of a ledger or a config."""
+    if target.suffix.lower() not in (".html", ".htm") or target.is_dir():
+        raise BadInputError(f"{printable(str(target))}: name an HTML file, such as report.html")
+    return target
+
+
+def write_report(
+    ledger: Ledger,
+    settings: Settings,
+    candles: Mapping[str, Candles] | None,
+    target: Path,
+    decisions: int = DECISIONS_SHOWN,
+) -> Findings:
+    """Without candles, the comparisons are made on the prices that the ledger recorded."""
+    check_target(target)
+    findings = examine(ledger, _compare(ledger, settings, candles), decisions)
+    with draft_of(target) as draft:
+        draft.write_text(render(findings), encoding="utf-8")
+    return findings
+
+
+def _read_candles(folder: Path, symbols: list[str]) -> dict[str, Candles]:
+    files = market_files(folder)
+    if missing := [symbol for symbol in symbols if symbol not in files]:
+        raise BadInputError(
+            printable(f"{folder} has no candles of {', '.join(missing)}")
+            + "; add them with `autohedge data fetch`, or leave out --data"
+        )
+    return {symbol: read_candles(files[symbol]) for symbol in symbols}
+
+
+def _compare(
+    ledger: Ledger, settings: Settings, candles: Mapping[str, Candles] | None
+) -> Comparisons:
+    with ledger.snapshot() as snapshot:
+        marks = snapshot.history(EquityMark)
+        first = next((mark for mark in marks if mark.equity_usd >= DUST_USD), None)
+        end = snapshot.books.guarded_at
+        if first is None or end is None:
+            return Comparisons()
+        played = candles or candles_from(
+            recorded_prices(snapshot), settings.services.candle_interval
+        )
+    played = {symbol: each.closed_by(end.timestamp() + 1) for symbol, each in played.items()}
+    if candles:
+        _check_cover(played, first.time)
+    note = "The rules desk ran under the present config"
+    if not candles:
+        note += ", on candles built from the marks, and waited in cash for its indicators"
+    try:
+        if not any(played.values()):
+            raise BadInputError("no candle has closed yet")
+        equity = rules_equity(settings, played, first.time, first.equity_usd)
+    except BadInputError as error:
+        advice = "" if candles else " To use longer history, pass --data."
+        return Comparisons(candles, rules_note=f"The rules desk is missing: {error}.{advice}")
+    return Comparisons(candles, equity, first.equity_usd, f"{note}.")
+
+
+def _check_cover(candles: Mapping[str, Candles], start: datetime) -> None:
+    """Candles of another period would draw holding as a flat line."""
+    if not any(each and each.start[-1] >= start.timestamp() for each in candles.values()):
+        raise BadInputError(
+            f"there are no candles in the ledger's period, from {start:%F %R} UTC; "
+            "extend them with `autohedge data fetch`, or leave out --data"
+        )
+
+
+def _summary_json(findings: Findings, target: Path) -> dict[str, Any]:
+    def gain(strategy: Strategy | None) -> str | None:
+        return f"{strategy.gain * 100:z.2f}" if strategy else None
+
+    total, past = findings.profits.total, findings.performance
+    return {
+        "file": str(target),
+        "mode": findings.mode,
+        "from": past and past.start.isoformat(),
+        "to": past and past.end.isoformat(),
+        "equity_usd": cents_text(findings.books.equity_usd),
+        "net_profit_usd": cents_text(total.net_usd),
+        "network_fees_usd": cents_text(total.fees_usd),
+        "model_spend_usd": cents_text(total.model_usd),
+        "return_pct": past and gain(past.account),
+        "holding_return_pct": past and gain(past.holding),
+        "rules_return_pct": past and gain(past.rules),
+        "max_drawdown_pct": past and f"{past.max_drawdown * 100:z.2f}",
+        "worst_day_loss_usd": past and f"{-past.worst_day.lowest_usd:z.2f}",
+        "fills": total.fills,
+        "refused": findings.refused,
+    }

@@ -1,0 +1,1 @@
+"""What a ledger shows: an HTML page, and sheets for a tax return."""

@@ -1,0 +1,122 @@
+"""A ledger's fills, transfers and lots as rows that are safe to open in a spreadsheet."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from decimal import Decimal
+from typing import NamedTuple
+from zoneinfo import ZoneInfo
+
+from autohedge.domain.money import exact_text, price_text
+from autohedge.domain.text import printable
+from autohedge.domain.tokens import SOL, USDC
+from autohedge.ledger.records import Trade, Transfer
+from autohedge.ledger.snapshot import Snapshot
+from autohedge.report.lots import Lot, closed_lots
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
+
+
+class Figure(str):
+    """A number of our own making, whose minus sign starts no formula."""
+
+
+Cell = str | Figure | datetime | None
+Columns = dict[str, Callable[..., Cell]]
+
+
+class Row(NamedTuple):
+    sheet: str
+    year: int
+    cells: list[str]
+    record: Trade | Transfer | Lot
+
+
+def _usd(usd: Decimal | None) -> Figure | None:
+    return None if usd is None else Figure(exact_text(usd))
+
+
+def _amount(whole: Decimal) -> Figure:
+    return Figure(f"{whole:f}".rstrip("0").rstrip(".") if whole % 1 else f"{whole:.0f}")
+
+
+def _known_usd(transfer: Transfer) -> Decimal | None:
+    """The books value only cash and positions. A transfer of anything else is not worth zero."""
+    valued = transfer.token.mint == USDC.mint or transfer.position_raw == transfer.amount_raw
+    return transfer.usd if valued else None
+
+
+def _days_held(lot: Lot) -> Figure | None:
+    return lot.acquired.time and Figure(max(0, (lot.time - lot.acquired.time).days))
+
+
+SHEETS: dict[str, Columns] = {
+    "fills": {
+        "time": lambda trade: trade.time,
+        "order": lambda trade: trade.order_id,
+        "side": lambda trade: trade.fill.side,
+        "symbol": lambda trade: trade.fill.token.symbol,
+        "amount": lambda trade: _amount(trade.fill.token.whole(trade.fill.amount_raw)),
+        "price_usd": lambda trade: Figure(price_text(trade.fill.price_usd)),
+        "usd": lambda trade: _usd(trade.fill.usd),
+        "network_fee_usd": lambda trade: _usd(trade.fill.network_fee_usd),
+        "network_fee_sol": lambda trade: _amount(SOL.whole(trade.fill.network_fee_lamports)),
+        "rent_sol": lambda trade: _amount(SOL.whole(trade.fill.rent_lamports)),
+        "cause": lambda trade: trade.cause,
+        "watchlist": lambda trade: trade.watchlist,
+        "mint": lambda trade: trade.fill.token.mint,
+        "signature": lambda trade: trade.fill.signature,
+    },
+    "transfers": {
+        "time": lambda transfer: transfer.time,
+        "kind": lambda transfer: transfer.kind,
+        "symbol": lambda transfer: transfer.token.symbol,
+        "amount": lambda transfer: _amount(transfer.token.whole(transfer.amount_raw)),
+        "value_usd": lambda transfer: _usd(_known_usd(transfer)),
+        "mint": lambda transfer: transfer.token.mint,
+        "signature": lambda transfer: transfer.signature,
+    },
+    "lots": {
+        "symbol": lambda lot: lot.token.symbol,
+        "amount": lambda lot: _amount(lot.token.whole(lot.disposed.amount_raw)),
+        "acquired": lambda lot: lot.acquired.time,
+        "disposed": lambda lot: lot.time,
+        "days_held": _days_held,
+        "cost_basis": lambda lot: "unknown" if lot.cost_usd is None else "known",
+        "cost_usd": lambda lot: _usd(lot.cost_usd),
+        "proceeds_usd": lambda lot: _usd(lot.proceeds_usd),
+        "gain_usd": lambda lot: _usd(lot.gain_usd),
+        "fees_usd": lambda lot: _usd(USDC.whole(lot.acquired.fee_raw + lot.disposed.fee_raw)),
+        "acquired_by": lambda lot: lot.acquired.how,
+        "disposed_by": lambda lot: lot.disposed.how,
+        "buy_order": lambda lot: lot.acquired.order_id,
+        "sell_order": lambda lot: lot.disposed.order_id,
+        "mint": lambda lot: lot.token.mint,
+        "buy_signature": lambda lot: lot.acquired.signature,
+        "sell_signature": lambda lot: lot.disposed.signature,
+    },
+}
+
+
+def rows_of(snapshot: Snapshot, zone: ZoneInfo, year: int | None) -> Iterator[Row]:
+    """A lot belongs to the year of its disposal."""
+    records: dict[str, Iterator[Trade | Transfer | Lot]] = {
+        "fills": snapshot.history(Trade),
+        "transfers": snapshot.history(Transfer),
+        "lots": closed_lots(snapshot.history(Trade), snapshot.history(Transfer)),
+    }
+    for sheet, columns in SHEETS.items():
+        for record in records[sheet]:
+            its_year = record.time.astimezone(zone).year
+            if year in (None, its_year):
+                cells = [_text(column(record), zone) for column in columns.values()]
+                yield Row(sheet, its_year, cells, record)
+
+
+def _text(cell: Cell, zone: ZoneInfo) -> str:
+    if isinstance(cell, datetime):
+        return cell.astimezone(zone).isoformat(timespec="seconds")
+    if isinstance(cell, Figure):
+        return cell
+    # Where the list separator is a semicolon, one inside a cell would start a new cell.
+    text = printable(cell or "").replace(";", ",")
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
