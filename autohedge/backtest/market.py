@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 from decimal import Decimal
 
+import numpy as np
+
 from autohedge.backtest.tape import Step, Tape
 from autohedge.config.settings import BacktestSettings
 from autohedge.domain.clock import ManualClock
@@ -12,9 +14,12 @@ from autohedge.domain.market import Indicators, Lane, Price, TokenProfile
 from autohedge.domain.money import BPS, ONE
 from autohedge.domain.orders import Quote
 from autohedge.domain.tokens import USDC, Amount, Token
-from autohedge.market.indicators import WINDOW, correlation
+from autohedge.market.candles import Candles, Floats
+from autohedge.market.indicators import WINDOW, correlation, indicator_rows
 
 DECIMALS = 9
+_ROWS_AT_ONCE = 2_048  # each row of indicators depends only on the candles up to its own
+_NO_FIGURES = (0, np.empty(0))
 
 # Candles say nothing about pools or issuers, so the rules on those are given nothing to refuse.
 _DEEP_POOL_USD = Decimal(10**15)
@@ -37,6 +42,7 @@ class HistoricMarket:
         self._clock = clock
         self._step = Step(clock.time, clock.time, {}, {})
         self._prices: dict[str, Price] = {}
+        self._figures: dict[str, tuple[int, Floats]] = {}  # by mint, from a candle number on
         self._dealing_usd: Mapping[str, float] = {}
 
     def begin(self, step: Step) -> None:
@@ -63,18 +69,23 @@ class HistoricMarket:
         bar = self._step.closed.get(mint)
         if bar is None:
             raise ServiceError("it has no candle at this time")
-        if bar.figures is None:
+        if bar.number + 1 < WINDOW:
             raise ServiceError(f"too few candles: {bar.number + 1} have closed, of {WINDOW} needed")
+        first, rows = self._figures.get(mint, _NO_FIGURES)
+        if not first <= bar.number < first + len(rows):
+            ahead = self._candles[mint][bar.number + 1 - WINDOW : bar.number + _ROWS_AT_ONCE]
+            first, rows = self._figures[mint] = bar.number, indicator_rows(ahead)
         closed_at = datetime.fromtimestamp(bar.start + self._interval_seconds, UTC)
-        return Indicators(closed_at, self._interval_seconds, *bar.figures)
+        return Indicators(closed_at, self._interval_seconds, *rows[bar.number - first].tolist())
 
     def correlation(self, mint: str, other_mint: str) -> Decimal | None:
         closed = self._step.closed
         if mint not in closed or other_mint not in closed:
             return None
-        return correlation(
-            *[self._candles[each][: closed[each].number + 1] for each in (mint, other_mint)]
-        )
+        return correlation(self._recent(mint), self._recent(other_mint))
+
+    def _recent(self, mint: str) -> Candles:
+        return self._candles[mint][: self._step.closed[mint].number + 1]
 
     def profiles(self, mints: Collection[str]) -> Mapping[str, TokenProfile]:
         return self._profiles

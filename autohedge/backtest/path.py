@@ -11,7 +11,6 @@ from decimal import Decimal
 from autohedge.backtest.tape import Bar
 from autohedge.domain.proposals import OrderType
 from autohedge.ledger.books import Books
-from autohedge.risk.breakers import daily_loss, drawdown
 from autohedge.risk.limits import Limits
 
 Bars = Mapping[str, Bar]
@@ -54,7 +53,7 @@ def falling(books: Books, bars: Bars, limits: Limits, stress: bool) -> Prices | 
         equity_usd += position.amount_raw / 10**position.token.decimals * low_usd
         if bar and low_usd <= float(stop_usd):
             stopped[mint] = low_usd if stress else _falling_to(stop_usd, bar)
-    if stopped or _is_past_a_loss_limit(books, Decimal(equity_usd), limits):
+    if stopped or (books.positions and equity_usd <= loss_floor_usd(books, limits)):
         return {mint: bar.low for mint, bar in bars.items()} | stopped
     return None
 
@@ -70,12 +69,11 @@ def rising(books: Books, bars: Bars, opened_at: datetime) -> Prices | None:
     return {mint: bar.close for mint, bar in bars.items()} | risen if risen else None
 
 
-def _is_past_a_loss_limit(books: Books, equity_usd: Decimal, limits: Limits) -> bool:
-    day = books.day
-    return bool(
-        daily_loss(equity_usd, day.opening_equity_usd, day.baseline_usd, limits)
-        or drawdown(equity_usd, books.peak_equity_usd, limits)
-    )
+def loss_floor_usd(books: Books, limits: Limits) -> float:
+    """The equity at which the guard must be shown the lows, for its breakers to judge."""
+    day, peak_usd = books.day, books.peak_equity_usd
+    daily_usd = day.baseline_usd - limits.max_daily_loss.of(day.opening_equity_usd)
+    return float(max(daily_usd, peak_usd - limits.max_drawdown.of(peak_usd)))
 
 
 def _falling_to(level_usd: Decimal, bar: Bar) -> float:

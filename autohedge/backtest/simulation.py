@@ -1,19 +1,19 @@
 """Runs the daemon's own cycle and guard over a tape, on a clock that the tape sets."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 from loguru import logger
 
 from autohedge.backtest import path
+from autohedge.backtest.lull import Lull
 from autohedge.backtest.market import HistoricMarket
 from autohedge.backtest.results import Score
 from autohedge.backtest.tape import Step, Tape, check_aligned
 from autohedge.backtest.timetable import Timetable
 from autohedge.config.settings import Settings
-from autohedge.domain.alerts import Alert
 from autohedge.domain.clock import ManualClock
 from autohedge.domain.desk import Desk
 from autohedge.domain.states import TradingState
@@ -30,6 +30,7 @@ from autohedge.trading.controls import resume_breaker
 from autohedge.trading.cycle import Cycle
 from autohedge.trading.guard import Guard
 from autohedge.trading.resting import watch_resting_orders
+from autohedge.trading.what_if import FixedSwitch, no_alert
 
 _LAST_MOMENT = timedelta(milliseconds=1)  # a close belongs to the day that its candle was in
 
@@ -40,21 +41,6 @@ class Scenario:
     end: datetime | None = None
     stress: bool = False  # a stop fills at its candle's low
     resume_after: timedelta | None = None  # when an operator would clear a breaker, if ever
-
-
-class _SwitchLeftAlone:
-    def state(self) -> TradingState:
-        return TradingState.ACTIVE
-
-    def sending(self) -> AbstractContextManager[TradingState]:
-        return nullcontext(TradingState.ACTIVE)
-
-    def finish_flattening(self) -> None:
-        """It never starts to."""
-
-
-def _tell_nobody(alert: Alert) -> None:
-    """The history has what an operator would have been told."""
 
 
 class Simulation:
@@ -76,50 +62,78 @@ class Simulation:
         self.score = Score(self.books.equity_usd)
         self.candles_played = 0
 
-        clock, switch = ManualClock(self.tape.start), _SwitchLeftAlone()
+        clock, switch = ManualClock(self.tape.start), FixedSwitch(TradingState.ACTIVE)
         store = MemoryStore(self.books, keep)
         market = self._market = HistoricMarket(self.tape, symbols, settings.backtest, clock)
-        venue = PaperVenue(market, settings.paper.network_fee, store, switch, clock, _tell_nobody)
+        venue = PaperVenue(market, settings.paper.network_fee, store, switch, clock, no_alert)
         executor = Executor(venue, store, clock)
-        self._context = Context(settings, clock, store, market, executor, switch, _tell_nobody)
+        self._context = Context(settings, clock, store, market, executor, switch, no_alert)
         self._broker = Broker(self._context)
         self._guard = Guard(self._context, self._broker)
         self._cycle = Cycle(self._context, self._broker, desk)
         self._timetable = Timetable(settings, self.tape.start)
         self._scenario = scenario
+        self._before = Step(self.tape.start, self.tape.start, {}, {})
+        self._lull: Lull | None = None
+        self._may_sleep = self._is_behind = False
 
     def run(self, on_step: Callable[[], object] = lambda: None) -> None:
         logger.disable("autohedge")  # its lines would read as if they were happening now
         try:
-            before = None
             for step in self.tape:
-                self._play(step, before)
-                before = step
+                self._play(step)
+                self.candles_played += len(step.playing)
                 on_step()
+            self._catch_up()
         finally:
             logger.enable("autohedge")
 
-    def _play(self, step: Step, before: Step | None) -> None:
-        self._open(step, before)
+    def _play(self, step: Step) -> None:
+        due, before = self._timetable.take_due(step.start), self._before
+        unbroken = before.end == step.start and before.playing.keys() == step.closed.keys()
+        if unbroken and not due and self._sleep_through(step):
+            self._before, self._is_behind = step, True
+            return
+        self._catch_up()
+        self._before, self._lull = step, None
+        self._open(step, unbroken)
+        for watchlist in due:
+            self._cycle.run(watchlist)
         self._cross(step)
-        closes_usd = {mint: bar.close for mint, bar in step.playing.items()}
-        self._visit(step.end - _LAST_MOMENT, closes_usd)
-        self.candles_played += len(closes_usd)
-
-    def _open(self, step: Step, before: Step | None) -> None:
-        """The desk sees the last closes, and deals at the new opens."""
-        self._market.begin(step)
-        unbroken = before and (before.end, before.playing.keys()) == (
-            step.start,
-            step.closed.keys(),
+        orders_made = self.books.orders_made
+        self._close(step)
+        # A breaker hears of a sale in the round after it, and may be due to be cleared.
+        self._may_sleep = orders_made == self.books.orders_made and not (
+            self.books.breakers and self._scenario.resume_after is not None
         )
+
+    def _sleep_through(self, step: Step) -> bool:
+        if not self._may_sleep:
+            return False
+        self._lull = self._lull or Lull(self.books, self._context.settings)
+        if (equity_usd := self._lull.equity_after(step)) is None:
+            return False
+        time = step.end - _LAST_MOMENT
+        self.score.observe(time, Decimal(equity_usd), self.books.day.opening_equity_usd)
+        return True
+
+    def _catch_up(self) -> None:
+        """Shows the guard the last close that it slept through."""
+        if self._is_behind:
+            self._close(self._before)
+        self._is_behind = False
+
+    def _open(self, step: Step, unbroken: bool) -> None:
+        """The desk will see the last closes, and deal at the new opens."""
+        self._market.begin(step)
         if not unbroken or step.start >= self.books.day.ends_at:
             self._market.show({mint: bar.close for mint, bar in step.closed.items()})
             self._guard_round()
         if self.books.breakers:
             self._resume(step.start)
-        for watchlist in self._timetable.take_due(step.start):
-            self._cycle.run(watchlist)
+
+    def _close(self, step: Step) -> None:
+        self._visit(step.end - _LAST_MOMENT, {m: bar.close for m, bar in step.playing.items()})
 
     def _cross(self, step: Step) -> None:
         books, bars, quarter = self.books, step.playing, (step.end - step.start) / 4

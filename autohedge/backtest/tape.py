@@ -1,8 +1,8 @@
 """Plays the candles of several tokens together, in order of time."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
@@ -10,20 +10,20 @@ import numpy as np
 from autohedge.domain.errors import BadInputError
 from autohedge.domain.units import duration_text
 from autohedge.market.candles import Candles
-from autohedge.market.indicators import WINDOW, indicator_rows
+from autohedge.market.indicators import WINDOW
 
 _BLOCK_CANDLES = 2_048  # only so many of a token are ever held as Python objects
 _SHORTEST_STEP = 0.9  # of the interval: a local day is an hour short when the clocks change
 
 
-class Bar(NamedTuple):
+@dataclass(slots=True)
+class Bar:
     number: int  # its place among the token's candles
     start: int  # Unix seconds
     open: float
     high: float
     low: float
     close: float
-    figures: list[float] | None  # its indicators once it has closed, if enough came before it
 
 
 class Step(NamedTuple):
@@ -107,11 +107,9 @@ class _Player:
 def _bars(candles: Candles, first: int) -> Iterator[Bar]:
     for number in range(first, len(candles), _BLOCK_CANDLES):
         block = candles[number : number + _BLOCK_CANDLES]
-        rows = indicator_rows(candles[max(number - WINDOW + 1, 0) : number + len(block)]).tolist()
-        figures = chain(repeat(None, len(block) - len(rows)), rows)
         columns = (block.start, block.open, block.high, block.low, block.close)
         numbers = range(number, number + len(block))
-        yield from map(Bar, numbers, *[column.tolist() for column in columns], figures)
+        yield from map(Bar, numbers, *[column.tolist() for column in columns])
 
 
 def _time(unix_seconds: float) -> datetime:

@@ -1,9 +1,11 @@
 """When watchlists run in a backtest: at the first candle that opens once they are due."""
 
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from autohedge.config.schedule import cron_trigger
 from autohedge.config.settings import Settings, Watchlist
+
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Timetable:
@@ -20,12 +22,14 @@ class Timetable:
         }
 
     def take_due(self, now: datetime) -> list[Watchlist]:
-        due = [each for each in self._watchlists if (at := self._due_at[each.name]) and at <= now]
+        if now < min(self._due_at.values()):
+            return []
+        due = [each for each in self._watchlists if self._due_at[each.name] <= now]
         for watchlist in due:
             self._due_at[watchlist.name] = self._next(watchlist, now)
         return due
 
-    def _next(self, watchlist: Watchlist, after: datetime) -> datetime | None:
+    def _next(self, watchlist: Watchlist, after: datetime) -> datetime:
         if watchlist.every:
             return after + watchlist.every
-        return self._crons[watchlist.name].get_next_fire_time(None, after)
+        return self._crons[watchlist.name].get_next_fire_time(None, after) or _NEVER

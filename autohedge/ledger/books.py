@@ -40,7 +40,7 @@ class Position:
 
     @property
     def value_usd(self) -> Decimal:
-        return self.token.whole(self.amount_raw) * self.mark_usd
+        return (self.mark_usd * self.amount_raw).scaleb(-self.token.decimals)
 
     @property
     def is_being_sold(self) -> bool:

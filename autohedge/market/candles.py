@@ -21,7 +21,7 @@ INTERVAL_SECONDS = {
 }
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)
 class Candles:
     start: Integers  # Unix seconds, ascending and unique; there may be gaps
     open: Floats

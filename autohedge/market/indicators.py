@@ -6,6 +6,7 @@ row is the same to the last bit however much history came before it.
 
 from datetime import UTC, datetime
 from decimal import Decimal
+from math import sqrt
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -46,16 +47,19 @@ def correlation(candles: Candles, other: Candles) -> Decimal | None:
     """Of the returns between shared recent candles. None if they are too few, or one is flat."""
     if candles.interval_seconds != other.interval_seconds:
         return None
-    candles, other = candles[-CORRELATION_CANDLES:], other[-CORRELATION_CANDLES:]
-    _, ours, theirs = np.intersect1d(
-        candles.start, other.start, assume_unique=True, return_indices=True
-    )
-    if len(ours) <= MIN_SHARED_RETURNS:
+    recent = slice(-CORRELATION_CANDLES, None)
+    starts, other_starts = candles.start[recent], other.start[recent]
+    closes, other_closes = candles.close[recent], other.close[recent]
+    if starts.tobytes() != other_starts.tobytes():
+        _, ours, theirs = np.intersect1d(starts, other_starts, True, return_indices=True)
+        closes, other_closes = closes[ours], other_closes[theirs]
+    if len(closes) <= MIN_SHARED_RETURNS:
         return None
-    x, y = _returns(candles.close[ours]), _returns(other.close[theirs])
-    x, y = x - x.mean(), y - y.mean()
-    spread = np.sqrt((x @ x) * (y @ y))
-    return Decimal(f"{x @ y / spread:z.4f}") if spread > 0 else None
+    x, y = _returns(closes), _returns(other_closes)
+    x -= x.sum() / len(x)
+    y -= y.sum() / len(y)
+    spread = sqrt(x.dot(x) * y.dot(y))
+    return Decimal(f"{x.dot(y) / spread:z.4f}") if spread > 0 else None
 
 
 def _returns(close: Floats) -> Floats:

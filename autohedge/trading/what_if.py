@@ -20,7 +20,7 @@ from autohedge.trading.context import Context
 
 
 @dataclass(frozen=True)
-class _FixedSwitch:
+class FixedSwitch:
     position: TradingState
 
     def state(self) -> TradingState:
@@ -55,6 +55,6 @@ def copy_of_account(
     quoter: Quoter,
     clock: Clock,
 ) -> Context:
-    store, switch = MemoryStore(deepcopy(books), keep=lambda _: None), _FixedSwitch(state)
+    store, switch = MemoryStore(deepcopy(books), keep=lambda _: None), FixedSwitch(state)
     executor = Executor(PaperVenue(quoter, ZERO, store, switch, clock, no_alert), store, clock)
     return Context(settings, clock, store, market, executor, switch, no_alert)
