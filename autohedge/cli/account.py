@@ -10,9 +10,11 @@ from autohedge.config.loading import load_settings
 from autohedge.config.settings import Settings
 from autohedge.domain.clock import SystemClock
 from autohedge.domain.errors import BadInputError
-from autohedge.execution.home_lock import mode_being_traded
+from autohedge.execution.home_lock import hold_home, mode_being_traded
+from autohedge.ledger.inspection import identify
 from autohedge.ledger.sqlite import Ledger
 from autohedge.trading.account import open_ledger
+from autohedge.trading.recovery import prepare_ledger
 
 ledger_option = click.option(
     "--ledger",
@@ -30,18 +32,28 @@ def settings_in_force(home: Home, load: Callable[[Home], Settings] = load_settin
     return settings.model_copy(update={"mode": traded})
 
 
-def ledger_to_control(home: Home) -> Ledger:
+def mode_to_control(home: Home) -> str:
     """A broken config is no obstacle, so long as there is no doubt which ledger is meant."""
     try:
-        settings = settings_in_force(home)
+        return settings_in_force(home).mode
     except BadInputError:
         traded = mode_being_traded(home.path)
         modes = [traded] if traded else [mode for mode in MODES if home.ledger_file(mode).exists()]
         if len(modes) != 1:
             raise
         click.echo(f"The config cannot be read; using the {modes[0]} ledger.", err=True)
-        return Ledger(home.ledger_file(modes[0]), modes[0])
-    return open_ledger(home, settings, SystemClock().now())
+        return modes[0]
+
+
+def ledger_to_control(home: Home) -> Ledger:
+    mode, now = mode_to_control(home), SystemClock().now()
+    path = home.ledger_file(mode)
+    if not path.exists():
+        return open_ledger(home, load_settings(home), now)
+    if identify(path, mode).is_outdated:  # a sale must not have to wait for a daemon to upgrade it
+        with hold_home(home.path, "command", mode):
+            prepare_ledger(home, mode, now)
+    return Ledger(path, mode)
 
 
 def chosen_ledger(home: Home, file: Path | None, mode: str | None = None) -> Ledger:

@@ -33,6 +33,10 @@ COMMANDS = {
         "resolve": ("holdings", "Close an order that the node cannot settle."),
         "write-off": ("holdings", "Give up on a position that cannot be sold."),
     },
+    "Ledger": {
+        "backup": ("backup", "Copy the ledger, while the daemon runs or not."),
+        "restore": ("backup", "Put a backup in place, and rebuild the fills made since."),
+    },
     "Look": {
         "status": ("status", "Show equity, positions and the use of each limit."),
         "orders": ("orders", "List orders, refused ones too."),

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+from autohedge.cli.ownership import act_as_owner
 from autohedge.config.home import Home
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -30,7 +31,9 @@ def home_options(command: F) -> F:
 
 def current_home() -> Home:
     chosen = click.get_current_context().meta
-    return Home.locate(chosen.get("home"), chosen.get("config"))
+    home = Home.locate(chosen.get("home"), chosen.get("config"))
+    act_as_owner(home.path)
+    return home
 
 
 def home_was_given() -> bool:

@@ -31,6 +31,10 @@ class Home:
     def log_folder(self) -> Path:
         return self.path / "logs"
 
+    @property
+    def backup_folder(self) -> Path:
+        return self.path / "backups"
+
     def ledger_file(self, mode: str) -> Path:
         return self.path / f"{mode}.db"
 

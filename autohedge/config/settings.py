@@ -35,6 +35,12 @@ def _at_least_a_second(span: timedelta) -> timedelta:
     return span
 
 
+def _at_least_a_day(span: timedelta) -> timedelta:
+    if span < timedelta(days=1):
+        raise ValueError('must be at least "1d"')
+    return span
+
+
 def _less_than_all(share: Decimal) -> Decimal:
     if share >= 1:
         raise ValueError('must be under "100%"')
@@ -99,6 +105,10 @@ class GuardSettings(Section):
     record_every: Interval = timedelta(minutes=1)
 
 
+class LedgerSettings(Section):
+    keep_history: Annotated[Duration, AfterValidator(_at_least_a_day)] = timedelta(days=180)
+
+
 class ServiceSettings(Section):
     jupiter_url: Url = "https://api.jup.ag"
     jupiter_requests_per_minute: int = Field(30, ge=10)
@@ -123,6 +133,7 @@ class Settings(Section):
     tokens: TokenTables = Field(default_factory=dict[str, TokenSettings])
     limits: Limits = Limits()
     guard: GuardSettings = GuardSettings()
+    ledger: LedgerSettings = LedgerSettings()
     services: ServiceSettings = ServiceSettings()
 
     @cached_property

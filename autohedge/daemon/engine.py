@@ -22,6 +22,7 @@ from autohedge.trading.account import open_ledger
 from autohedge.trading.broker import Broker
 from autohedge.trading.context import Context
 from autohedge.trading.guard import Guard
+from autohedge.trading.recovery import prepare_ledger
 
 if TYPE_CHECKING:
     from autohedge.execution.keeper import Keeper
@@ -59,6 +60,7 @@ def open_engine(
     clock, switch = SystemClock(), KillSwitch(home.path)
     with ExitStack() as stack:
         stack.enter_context(hold_home(home.path, holder, settings.mode))
+        prepare_ledger(home, settings.mode, clock.now())
         ledger = stack.enter_context(open_ledger(home, settings, clock.now()))
         jupiter = stack.enter_context(closing(build_jupiter(settings, secrets)))
         market = stack.enter_context(closing(build_market(settings, jupiter, clock)))

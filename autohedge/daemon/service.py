@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
+from datetime import timedelta
 from functools import partial
 
 from loguru import logger
@@ -18,6 +19,7 @@ from autohedge.domain.errors import LedgerError
 from autohedge.domain.money import dollars_text
 from autohedge.execution.home_lock import DAEMON
 from autohedge.ledger.records import Run
+from autohedge.ledger.retention import prune
 from autohedge.market.wiring import build_news
 from autohedge.trading.cycle import Cycle
 from autohedge.trading.lookout import unprotected_alert
@@ -25,6 +27,7 @@ from autohedge.trading.resting import watch_resting_orders
 from autohedge.trading.status import status_of
 
 _ONCE_SETTLE_SECONDS = 90  # long enough to see a dropped order expire
+_PRUNE_EVERY = timedelta(minutes=5)
 
 
 class Service:
@@ -62,6 +65,7 @@ class Service:
             self._introduce()
             watch = partial(watch_resting_orders, engine.context, engine.broker)
             scheduler.every("resting orders", settings.guard.every, watch)
+            scheduler.every("retention", _PRUNE_EVERY, self._prune)
             last_started = engine.ledger.read().run_started_at
             scheduler.set_watchlists(settings.watchlist, self.cycle.run, last_started)
             yield
@@ -71,6 +75,10 @@ class Service:
                 if alert := unprotected_alert(engine.ledger.read(), "the daemon has stopped"):
                     self._alerts(alert)
             logger.info("Stopped.")
+
+    def _prune(self) -> None:
+        context = self.engine.context
+        prune(self.engine.ledger, context.clock.now() - context.settings.ledger.keep_history)
 
     def _interrupt_runs(self) -> None:
         self.cycle.desk.close()

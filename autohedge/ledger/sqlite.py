@@ -1,30 +1,34 @@
 """A ledger in a SQLite file. Several threads and processes may use one file at once."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import Self, TypeVar
 
-from pydantic import ValidationError
-from sqlalchemy import Connection, insert, select, update
-from sqlmodel import col
+from sqlalchemy import Connection, delete, insert, select, update
+from sqlmodel import SQLModel, col
 
 from autohedge.domain.errors import LedgerError
 from autohedge.ledger.books import Books
-from autohedge.ledger.database import connect, reading, writing
-from autohedge.ledger.history import SHELVES, Codec
+from autohedge.ledger.database import (
+    WAIT_SECONDS,
+    connect,
+    draft_beside,
+    maintaining,
+    reading,
+    writing,
+)
+from autohedge.ledger.history import SHELVES
+from autohedge.ledger.inspection import BOOKS, identify, parse_books
 from autohedge.ledger.records import Record
-from autohedge.ledger.schema import FORMAT_VERSION, format_version, migrate
+from autohedge.ledger.schema import migrate
 from autohedge.ledger.snapshot import Snapshot
 from autohedge.ledger.tables import AccountRow
 
-WAIT_SECONDS = 30.0  # for another writer
 R = TypeVar("R", bound=Record)
 
-_BOOKS = Codec(Books)
 _READ_BOOKS = select(col(AccountRow.books))
 _UPDATE = update(AccountRow)
 
@@ -35,22 +39,18 @@ class Ledger:
     def __init__(
         self, path: Path, mode: str | None = None, wait_seconds: float = WAIT_SECONDS
     ) -> None:
-        if not path.is_file():
-            raise LedgerError(f"there is no ledger at {path} yet; `autohedge run` makes it")
+        found = identify(path, mode, wait_seconds)
+        if found.is_outdated:
+            raise LedgerError(
+                f"{path} has the older ledger format {found.version}. Restart the daemon, which "
+                "backs up and upgrades its ledger, or `autohedge restore` this file into a home."
+            )
         self.path = path
         self._wait_seconds = wait_seconds
         self._engine = connect(path, wait_seconds)
         self._writer = Lock()  # SQLite would make our own threads poll for their turn
-        with reading(self._engine) as connection:
-            if (version := format_version(connection)) != FORMAT_VERSION:
-                raise LedgerError(
-                    f"{path} has ledger format {version}, and this release reads {FORMAT_VERSION}"
-                )
-            owner = connection.execute(select(col(AccountRow.mode), col(AccountRow.wallet))).one()
-        if mode not in (None, owner.mode):
-            raise LedgerError(f"{path} is a {owner.mode} ledger, and cannot be used as {mode}")
-        self.mode: str = owner.mode
-        self.wallet: str | None = owner.wallet
+        self.mode = found.mode
+        self.wallet = found.wallet
 
     def __enter__(self) -> Self:
         return self
@@ -75,22 +75,22 @@ class Ledger:
 
     def read(self) -> Books:
         with reading(self._engine) as connection:
-            return self._parse(connection.execute(_READ_BOOKS).scalar_one())
+            return self._books(connection)
 
     @contextmanager
     def edit(self) -> Iterator[Books]:
-        if not self._writer.acquire(timeout=self._wait_seconds):
-            raise LedgerError(f"cannot use the ledger {self.path}: database is locked")
-        try:
-            with writing(self._engine) as connection:
-                stored = connection.execute(_READ_BOOKS).scalar_one()
-                books = self._parse(stored)
-                yield books
-                if (edited := _BOOKS.dump(books)) != stored:
-                    connection.execute(_UPDATE, {"books": edited})
-                _write_journal(connection, books)
-        finally:
-            self._writer.release()
+        with self._writing() as connection:
+            stored = connection.execute(_READ_BOOKS).scalar_one()
+            books = parse_books(self.path, stored)
+            yield books
+            if (edited := BOOKS.dump(books)) != stored:
+                connection.execute(_UPDATE, {"books": edited})
+            _write_journal(connection, books)
+
+    def forget(self, table_name: str, numbers: Sequence[int]) -> None:
+        table = SQLModel.metadata.tables[table_name]
+        with self._writing() as connection:
+            connection.execute(delete(table).where(table.c.number.in_(numbers)))
 
     def history(
         self, kind: type[R], *, last: int | None = None, since: datetime | None = None, **match: str
@@ -103,39 +103,32 @@ class Ledger:
     def snapshot(self) -> Iterator[Snapshot]:
         with reading(self._engine) as connection:
             connection.exec_driver_sql("BEGIN")
-            yield Snapshot(self._parse(connection.execute(_READ_BOOKS).scalar_one()), connection)
+            yield Snapshot(self._books(connection), connection)
 
-    def _parse(self, stored: str) -> Books:
+    def _books(self, connection: Connection) -> Books:
+        return parse_books(self.path, connection.execute(_READ_BOOKS).scalar_one())
+
+    @contextmanager
+    def _writing(self) -> Iterator[Connection]:
+        if not self._writer.acquire(timeout=self._wait_seconds):
+            raise LedgerError(f"cannot use the ledger {self.path}: database is locked")
         try:
-            return _BOOKS.load(stored)
-        except ValidationError:
-            raise LedgerError(f"the books in {self.path} are damaged; restore a backup") from None
+            with writing(self._engine) as connection:
+                yield connection
+        finally:
+            self._writer.release()
 
 
 def create_ledger(path: Path, mode: str, books: Books) -> None:
-    """Builds it elsewhere first, so that no crash leaves half a ledger. It never overwrites."""
-    try:
-        with TemporaryDirectory(dir=path.parent, prefix=".new-ledger-") as folder:
-            draft = Path(folder) / path.name
-            _fill_new_file(draft, mode, books)
-            with suppress(FileExistsError):  # another process was quicker
-                path.hardlink_to(draft)
-    except OSError as error:
-        raise LedgerError(f"cannot create the ledger {path}: {error.strerror}") from None
-
-
-def _fill_new_file(path: Path, mode: str, books: Books) -> None:
-    engine = connect(path, WAIT_SECONDS)
-    try:
-        with writing(engine) as connection:
+    """It never overwrites."""
+    with draft_beside(path) as draft:
+        with maintaining(draft) as connection:
             migrate(connection)
-            row = {"id": 1, "mode": mode, "wallet": None, "books": _BOOKS.dump(books)}
+            row = {"id": 1, "mode": mode, "wallet": None, "books": BOOKS.dump(books)}
             connection.execute(insert(AccountRow), row)
             _write_journal(connection, books)
-        with reading(engine) as connection:
-            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
-    finally:
-        engine.dispose()
+        with suppress(FileExistsError):  # another process was quicker
+            path.hardlink_to(draft)
 
 
 def _write_journal(connection: Connection, books: Books) -> None:

@@ -1,0 +1,124 @@
+"""`backup` and `restore`."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import click
+
+from autohedge.cli.account import mode_to_control
+from autohedge.cli.options import current_home, home_options, json_option, print_json
+from autohedge.cli.session import Session, open_session
+from autohedge.config.home import MODES
+from autohedge.domain.clock import SystemClock
+from autohedge.domain.errors import AutoHedgeError, BadInputError, LedgerError
+from autohedge.domain.money import price_text
+from autohedge.domain.text import printable
+from autohedge.execution.home_lock import hold_home
+from autohedge.ledger.books import Books
+from autohedge.ledger.inspection import identify
+from autohedge.ledger.sqlite import Ledger
+from autohedge.ledger.upkeep import copy_ledger, free_name
+from autohedge.trading.recovery import restore_ledger
+
+
+@click.command()
+@click.argument("target", metavar="[FILE|DIR]", type=Path, required=False)
+@home_options
+@json_option
+def backup(target: Path | None, as_json: bool) -> None:
+    """Copy the ledger, by default into backups/ in the home. The daemon may be running.
+
+    The copy holds no key, and never takes the place of another file.
+    """
+    home = current_home()
+    mode = mode_to_control(home)
+    source = home.ledger_file(mode)
+    identify(source, mode)
+    if target is None or target.is_dir():
+        target = free_name(target or home.backup_folder, mode, SystemClock().now())
+    elif target.exists() or target.resolve() in map(home.ledger_file, MODES):
+        raise BadInputError(f"{target} is taken; choose another name")
+    elif not target.parent.is_dir():
+        raise BadInputError(f"there is no folder {target.parent}")
+    copy_ledger(source, mode, target)
+    if as_json:
+        print_json({"mode": mode, "backup": str(target.absolute()), "bytes": target.stat().st_size})
+    else:
+        click.echo(f"Copied the {mode} ledger to {target.absolute()}")
+
+
+@click.command()
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@home_options
+@json_option
+def restore(file: Path, as_json: bool) -> None:
+    """Put a backup in the ledger's place, paused. The daemon must be stopped.
+
+    In live mode, the swaps made since are rebuilt from the wallet's history and given stops.
+    The ledger that it replaces is kept in backups/.
+    """
+    with open_session(current_home(), terminal=False) as session:
+        home, mode = session.home, session.settings.mode
+        with hold_home(home.path, "command", mode):
+            wallets = _wallets_of(session) if mode == "live" else set()
+            kept = restore_ledger(home, mode, file, wallets, SystemClock().now())
+            click.echo(f"Restored {file}, paused.", err=as_json)
+            if kept:
+                click.echo(f"The ledger that it replaced is kept as {kept}", err=as_json)
+            with Ledger(home.ledger_file(mode), mode) as ledger:
+                known = ledger.read().orders_made
+                if mode == "live":
+                    _catch_up(session)
+                books = ledger.read()
+    _report(books, mode, books.orders_made - known, kept, as_json)
+    if books.differences:
+        raise AutoHedgeError("the books still differ from the wallet; see `autohedge reconcile`")
+
+
+def _wallets_of(session: Session) -> set[str]:
+    """Neither may be known: the ledger can be lost, and the key readable only by systemd."""
+    from autohedge.execution.signer import load_signer
+
+    secrets, wallets = session.secrets, set()
+    with suppress(LedgerError):
+        if wallet := identify(session.home.ledger_file("live")).wallet:
+            wallets.add(wallet)
+    if secrets.wallet_key_file or secrets.wallet_private_key:
+        wallets.add(load_signer(secrets).wallet)
+    return wallets
+
+
+def _catch_up(session: Session) -> None:
+    from autohedge.daemon.onlooker import open_onlooker  # paper mode never loads solders
+
+    try:
+        with open_onlooker(
+            session.home, session.settings, session.secrets, session.alerts
+        ) as onlooker:
+            onlooker.catch_up()
+    except AutoHedgeError as error:
+        raise AutoHedgeError(
+            f"the swaps made since the backup are not all rebuilt, and so have no stop: {error}\n"
+            "`autohedge reconcile` or the daemon finishes that."
+        ) from None
+
+
+def _report(books: Books, mode: str, rebuilt: int, kept: Path | None, as_json: bool) -> None:
+    stops = {p.token.symbol: price_text(p.protection.stop_usd) for p in books.positions.values()}
+    if as_json:
+        print_json(
+            {
+                "mode": mode,
+                "paused": books.paused,
+                "replaced": kept and str(kept),
+                "fills_rebuilt": rebuilt,
+                "stops_usd": stops,
+                "differences": list(books.differences.values()),
+            }
+        )
+        return
+    if mode == "live":
+        click.echo(f"Fills rebuilt from the wallet's history: {rebuilt}.")
+    for symbol, stop_usd in stops.items():
+        click.echo(f"  {printable(symbol)} has a stop at ${stop_usd}")
+    click.echo("Start the daemon, so that stops work. `autohedge resume` allows entries again.")
