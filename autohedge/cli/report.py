@@ -72,7 +72,9 @@ def report(
         print_json(_summary_json(findings, target))
     else:
         title = f"{findings.mode}, {findings.desk}" if findings.desk else findings.mode
-        console().print(table(printable(title), ("", "> ", " "), headlines_of(findings)))
+        grid = table(printable(title), ("Measure", ">Figure", "Detail"), headlines_of(findings))
+        grid.show_header = False
+        console().print(grid)
         click.echo(f"\nWrote {printable(str(target))}")
 
 

@@ -33,6 +33,7 @@ _HEADINGS = {
     "volume": ("volume", "vol", "basevolume", "v"),
 }
 _UNITS = re.compile(r"[(\[](utc|gmt|usd[tc]?|\$|[mun]?s)[)\]]|[ _](utc|[mun]?s)$")
+_IN_CASH = re.compile(r"usd|eur|gbp|quote|^volume(to|ma)$")
 _CLOCK_TIME = re.compile(r"\s*\d{1,2}:\d\d(:\d\d)?\s*([ap]m)?\s*", re.IGNORECASE)
 _VALUE = re.compile(r"\W*\d")
 
@@ -193,6 +194,7 @@ def _named_positions(header: _Row, sample: list[str]) -> dict[str, int]:
     line, headings = header[0], [_heading(cell) for cell in header[1]]
     headings[0] = headings[0] or "day"  # pandas leaves its index unnamed
     volumes = [heading for heading in headings if heading.startswith("volume")]
+    volumes.sort(key=lambda heading: bool(_IN_CASH.search(heading)))  # in tokens, if there is one
     positions = {}
     for name, spellings in (_HEADINGS | {"volume": (*_HEADINGS["volume"], *volumes)}).items():
         found = next((spelling for spelling in spellings if spelling in headings), None)

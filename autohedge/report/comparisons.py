@@ -16,11 +16,11 @@ class Comparisons:
     candles: Mapping[str, Candles] | None = None  # by symbol; None takes the ledger's own prices
     rules_equity: Sequence[tuple[datetime, Decimal]] = ()
     rules_cash_usd: Decimal = Decimal(1)  # what that equity started from
-    rules_note: str = "`autohedge report` adds the rules desk."  # how it ran, or why it did not
+    rules_note: str = "The report command adds the rules desk."  # how it ran, or why it did not
 
 
 def holding_growth(prices: Mapping[str, Series], times: Floats) -> Floats:
-    """Equal parts of each token, bought at the start for no fee. A late one's part waits in cash."""
+    """Equal parts of each token, bought at the start for no fee. A late one's waits in cash."""
     growth = np.zeros(len(times))
     for series in prices.values():
         usd = series.at(times)

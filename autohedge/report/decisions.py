@@ -17,9 +17,10 @@ _LESSER_SHARE = 3  # refusals and holds have allowances of their own, or they wo
 _ORDERS = "SELECT id FROM orders WHERE (state = 'refused') = ? ORDER BY number DESC LIMIT ?"
 _RUNS_WITH_NO_ORDER = """
     SELECT id FROM runs
-    WHERE (EXISTS (SELECT 1 FROM agent_answers WHERE run_id = runs.id)
-            OR json_extract(record, '$.state') = 'error')
-        AND NOT EXISTS (SELECT 1 FROM orders WHERE run_id = runs.id)
+    WHERE NOT EXISTS (SELECT 1 FROM orders WHERE run_id = runs.id)
+        AND (json_extract(record, '$.state') = 'error' OR EXISTS (
+            SELECT 1 FROM agent_answers AS events
+            WHERE run_id = runs.id AND json_extract(events.record, '$.event.kind') = 'answer'))
     ORDER BY number DESC LIMIT ?"""
 
 

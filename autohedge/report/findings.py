@@ -39,6 +39,7 @@ class Performance:
     days: list[Day]
     tokens: list[TokenHistory]
     held_symbols: list[str]  # what holding holds
+    price_coverage: float  # the share of the period between the first price and the last
 
     @property
     def max_drawdown(self) -> float:
@@ -70,7 +71,7 @@ def examine(
     comparisons = comparisons or Comparisons()
     with ledger.snapshot() as snapshot:
         zone, marks = ZoneInfo(snapshot.books.timezone), read_marks(snapshot)
-        prices = _prices(snapshot, comparisons.candles)
+        prices = _prices(snapshot, comparisons.candles, marks)
         return Findings(
             ledger.mode,
             next((run.desk for run in snapshot.history(Run, last=1)), None),
@@ -86,10 +87,27 @@ def examine(
         )
 
 
-def _prices(snapshot: Snapshot, candles: Mapping[str, Candles] | None) -> dict[str, Series]:
-    if candles is None:
+def _prices(
+    snapshot: Snapshot, candles: Mapping[str, Candles] | None, marks: Marks
+) -> dict[str, Series]:
+    if candles is None or not marks:
         return recorded_prices(snapshot)
-    return {symbol: closes(each) for symbol, each in candles.items() if each}
+    # A token from another period would count in holding as if it were cash.
+    return {
+        symbol: closes(each)
+        for symbol, each in candles.items()
+        if (
+            (each.start > marks.times[0] - each.interval_seconds) & (each.start < marks.times[-1])
+        ).any()
+    }
+
+
+def _coverage(prices: dict[str, Series], start: float, end: float) -> float:
+    if not prices or start == end:
+        return 1
+    first = max(start, min(each.times[0] for each in prices.values()))
+    last = min(end, max(each.times[-1] for each in prices.values()))
+    return float(last - first) / (end - start)
 
 
 def _performance(
@@ -114,4 +132,5 @@ def _performance(
         marks.days(zone),
         read_token_histories(snapshot, prices, times[0], times[-1]),
         list(prices),
+        _coverage(prices, times[0], times[-1]),
     )

@@ -24,7 +24,7 @@ def signed_percent(share: float) -> str:
 
 def headlines_of(findings: Findings) -> list[Headline]:
     books, total, performance = findings.books, findings.profits.total, findings.performance
-    put_in = f"from {dollars_text(books.contributed_usd)} put in"
+    put_in = f"{dollars_text(books.contributed_usd)} put in, net"
     costs = f"after {dollars_text(total.fees_usd)} of network fees"
     if total.model_usd:
         costs += f" and {dollars_text(total.model_usd)} of model spend"
@@ -39,14 +39,14 @@ def headlines_of(findings: Findings) -> list[Headline]:
 def _measures(performance: Performance) -> list[Headline]:
     def rival(label: str, strategy: Strategy | None, detail: str) -> Headline:
         if strategy is None:
-            return Headline(label, "n/a", "not enough prices to compare")
+            return Headline(label, "n/a", "no comparison could be made")
         return Headline(label, signed_percent(strategy.gain), detail)
 
     day, symbols = performance.worst_day, performance.held_symbols
     held = symbols[0] if len(symbols) == 1 else f"equal parts of {len(symbols)} tokens"
-    worst = f"at its lowest on {day.date}" if day.lowest_usd else "no day had a loss"
+    worst = f"{day.date}" if day.lowest_usd else "no day had a loss"
     if day.lowest_usd and day.limit_usd:
-        worst = f"{-day.lowest_usd / day.limit_usd:.0%} of its limit, on {day.date}"
+        worst += f", {-day.lowest_usd / day.limit_usd:.0%} of its limit"
     return [
         Headline("Return", signed_percent(performance.account.gain), "before model spend"),
         rival("Holding", performance.holding, held),

@@ -61,7 +61,6 @@ def _templates() -> Environment:
         autoescape=True,
         finalize=_inert,
         undefined=StrictUndefined,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters |= {

@@ -48,18 +48,18 @@ function drawAccount() {
   const share = { tickformat: ".2~%", hoverformat: ".2%", rangemode: "tozero" };
   const { days } = charts;
   draw("equity", [
-    charts.holding && { ...line("Holding", charts.holding, "holding"), legendrank: 2 },
-    charts.rules && { ...line("Rules desk", charts.rules, "rules"), legendrank: 3 },
-    { ...line("This account", charts.account, "account", { width: 2.2 }), legendrank: 1 },
+    charts.holding && line("Holding", charts.holding, "holding"),
+    { ...line("This account", charts.account, "account", { width: 2.4 }), legendrank: 1 },
+    charts.rules && line("Rules desk", charts.rules, "rules", { width: 1.1 }), // on top: they may coincide
   ].filter(Boolean), dollars);
   draw("drawdown", [area("Drawdown", charts.drawdown, "down")], { ...share, autorangeoptions: { include: -0.001, maxallowed: 0 } });
   draw("exposure", [area("Invested", charts.exposure, "account")], { ...share, autorangeoptions: { include: 0.01, minallowed: 0 } });
   const limit = line("Limit", { x: days.x, y: days.limit }, "down", { dash: "dot", shape: "hvh" });
   draw("days", [
     { type: "bar", name: "Lowest", x: days.x, y: days.lowest, marker: { color: `${colour("down")}55` } },
-    { type: "bar", name: "Close", x: days.x, y: days.pnl, marker: { color: days.pnl.map((usd) => colour(usd < 0 ? "down" : "up")) } },
-    { ...limit, marker: { symbol: "line-ew-open", size: 60 } },
-  ], dollars, { barmode: "overlay", showlegend: false, bargap: days.x.length > 90 ? 0 : 0.3 });
+    { type: "bar", name: "Close", showlegend: false, x: days.x, y: days.pnl, marker: { color: days.pnl.map((usd) => colour(usd < 0 ? "down" : "up")) } },
+    { ...limit, marker: { symbol: "line-ew-open", size: 120 } },
+  ], dollars, { barmode: "overlay", bargap: days.x.length > 90 ? 0 : 0.3 });
   if (days.x.length < 5) Plotly.relayout("days", { "xaxis.type": "category" });
 }
 
