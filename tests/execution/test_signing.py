@@ -1,0 +1,163 @@
+"""What happens between a quote and a send."""
+
+from decimal import Decimal
+
+import pytest
+
+from autohedge.domain.orders import OrderState
+from autohedge.domain.proposals import Side
+from autohedge.execution.signer import Signer
+from autohedge.ledger.records import Trade
+from autohedge.ledger.sqlite import Ledger
+from autohedge.sandbox.faults import Hostile, Outage
+from tests.support.audit import audit
+from tests.support.live import PAST_EXPIRY_SECONDS, PRICES_USD
+
+
+@pytest.fixture
+def signings(monkeypatch):
+    approvals, sign = [], Signer.sign
+    monkeypatch.setattr(Signer, "sign", lambda self, it: approvals.append(it) or sign(self, it))
+    return approvals
+
+
+@pytest.mark.parametrize("symbol", PRICES_USD)
+def test_round_trip_books_the_chains_amounts_with_fees_and_rent_apart(world, symbol):
+    world.trade(symbol, 100)
+    world.trade(symbol, 1_000, Side.SELL)
+    world.tick()
+
+    buy, sale = (trade.fill for trade in world.ledger.history(Trade))
+    assert not world.books.positions
+    assert buy.price_usd == pytest.approx(sale.price_usd, rel=Decimal("0.02"))
+    assert [buy.network_fee_lamports, sale.network_fee_lamports] == [
+        swap.fee_lamports for swap in world.owner.swaps()
+    ]
+    assert buy.network_fee_usd == Decimal("0.0025")
+    assert (buy.rent_lamports > 0, sale.rent_lamports) == (symbol != "SOL", 0)
+    audit(world.ledger, world.sandbox)
+
+
+def test_every_tampered_buy_is_refused_unsigned_and_alerted(unstarted, signings):
+    unstarted.owner.airdrop("BONK", 10**9)
+    world = unstarted.start()
+    world.trade("JUP", 100)
+    before = world.owner.balances()
+
+    for fault in Hostile:
+        world.alerts.clear()
+        world.faults.script("order", fault)
+        world.submit("JUP", 100)
+        assert world.sandbox.jupiter.orders[fault] == 1
+        assert world.last_order().state is OrderState.REFUSED, fault
+        assert world.alert_kinds() == ["tampered"], fault
+
+    assert len(signings) == 1
+    assert world.sandbox.jupiter.submissions == {None: 1}
+    assert world.owner.balances() == before
+
+
+def test_every_tampered_exit_is_refused_unsigned_and_an_honest_one_then_sells(unstarted, signings):
+    unstarted.owner.airdrop("BONK", 10**9)
+    unstarted.owner.airdrop("JUP", 10**9)
+    world = unstarted.start()
+    world.trade("JUP", 100)
+    world.switch.flatten()
+    world.faults.script("order", *Hostile)
+
+    for fault in Hostile:
+        world.tick(61)
+        assert world.last_order().state is OrderState.REFUSED, fault
+    assert len(signings) == 1
+
+    world.tick(61)
+    assert not world.books.positions
+    audit(world.ledger, world.sandbox)
+
+
+def test_bytes_are_committed_before_jupiter_sees_them(world):
+    stored = []
+
+    def look(transaction):
+        with Ledger(world.ledger.path, "live") as another_reader:
+            [(order, _)] = another_reader.read().signed
+        stored.append(order.signature == str(transaction.signatures[0]))
+
+    world.sandbox.jupiter.on_submit = look
+    world.trade("JUP", 100)
+
+    assert stored == [True]
+
+
+def test_kill_during_the_simulation_leaves_the_order_unsigned(world, signings):
+    judge = world.venue.rehearser.judge
+
+    def judge_then_kill(*arguments, **options):
+        world.switch.kill()
+        return judge(*arguments, **options)
+
+    world.venue.rehearser.judge = judge_then_kill
+
+    assert world.trade("JUP", 100).state is OrderState.CANCELLED
+    assert not signings
+
+
+def test_kill_stops_a_resend_and_the_order_still_settles(world):
+    world.faults.script("execute", Outage.SERVER_ERROR)
+    world.submit("JUP", 100)
+    world.switch.kill()
+
+    world.tick(3)
+    assert world.sandbox.requests["execute"] == 1
+
+    world.tick(PAST_EXPIRY_SECONDS)
+    assert world.last_order().state is OrderState.EXPIRED
+
+
+def test_node_that_cannot_simulate_means_nothing_is_signed(world, signings):
+    world.sandbox.node.failing.add("simulateTransaction")
+
+    assert world.trade("JUP", 100).state is OrderState.FAILED
+    assert not signings
+
+
+def test_low_sol_blocks_entries_and_a_sponsored_stop_still_sells(world):
+    world.trade("JUP", 100)
+    world.owner.withdraw("SOL", world.owner.balances()["SOL"] - 2_000_000)
+    world.tick()
+
+    assert "low_sol" in world.alert_kinds()
+    assert [reason.code for reason in world.trade("BONK", 100).reasons] == ["SOL_RESERVE"]
+
+    world.tick(JUP=0.5)
+    sale = world.owner.swaps()[-1]
+    assert sale.signature != sale.taker_signature
+    assert world.last_order().signature == sale.signature
+    assert not world.books.positions
+    audit(world.ledger, world.sandbox)
+
+
+def test_entry_whose_fee_another_pays_is_refused(world, signings):
+    world.owner.withdraw("SOL", world.owner.balances()["SOL"] - 2_000_000)  # not yet reconciled
+
+    [reason] = world.trade("JUP", 100).reasons
+
+    assert reason.limit == f"fee payer {world.sandbox.wallet}"
+    assert not signings
+
+
+def test_flatten_sells_positions_and_spares_gas_and_what_was_already_there(unstarted):
+    unstarted.owner.airdrop("JUP", 7_000_000)
+    world = unstarted.start()
+    world.trade("JUP", 100)
+    world.trade("SOL", 100)
+    gas_lamports = world.books.gas_lamports
+
+    world.switch.flatten()
+    world.tick()
+    world.tick()
+
+    fees = sum(swap.fee_lamports for swap in world.owner.swaps()[2:])
+    balances = world.owner.balances()
+    assert (balances["JUP"], balances["SOL"]) == (7_000_000, gas_lamports - fees)
+    assert world.switch.state() == "killed"
