@@ -9,8 +9,10 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, TypeVar
 
+from autohedge.agents.answers import Opinion
+from autohedge.agents.cost import usage_of
 from autohedge.agents.endpoints import Endpoint, endpoints_by_role, full_name
-from autohedge.agents.forms import A, Form, InvalidAnswerError
+from autohedge.agents.forms import A, Form, InvalidAnswerError, plain_form
 from autohedge.agents.prompts import GROUND_RULES, role_prompt
 from autohedge.agents.protocol import Reach, Reply, Request
 from autohedge.agents.worker import Worker
@@ -24,6 +26,7 @@ T = TypeVar("T")
 
 _FRAMING_TOKENS = 500  # what a provider adds around the messages and the schema
 _TIME_ALLOWED = timedelta(minutes=4)
+_PROBE = json.dumps({"question": "Give a neutral stance, and a reason of two words."})
 
 
 @dataclass(frozen=True, slots=True)
@@ -68,15 +71,8 @@ class Models:
 
         def attempt(endpoint: Endpoint, fields: Mapping[str, Any]) -> A:
             prompt = json.dumps(fields, separators=(",", ":"), ensure_ascii=False)
-            system_prompt = f"{self._prompts[role]}\n\n{GROUND_RULES}"
-            request = self._request(endpoint, role, system_prompt, prompt)
-            shape = {"name": form.answer_type.__name__, "strict": True, "schema": form.schema}
-            request = replace(
-                request,
-                response_format={"type": "json_schema", "json_schema": shape},
-                max_tokens=request.max_tokens + form.extra_tokens,
-            )
-            return form.read(_finished_text(self._call(request, clerk, deadline)))
+            request = self._request(endpoint, role, self._prompts[role], prompt)
+            return self._fill_in(form, request, clerk, deadline)
 
         def with_one_repair(endpoint: Endpoint) -> tuple[A, str]:
             try:
@@ -106,7 +102,7 @@ class Models:
         return self._with_fallback(role, attempt, lambda _: None)
 
     def probe(self, clerk: Clerk, time_allowed: timedelta = _TIME_ALLOWED) -> list[Probe]:
-        """Make one short call to each configured model, fallbacks included."""
+        """Ask each configured model, fallbacks included, for one short typed answer."""
         roles: dict[Endpoint, dict[str, None]] = {}
         for role, endpoints in self._endpoints.items():
             for endpoint in endpoints:
@@ -114,15 +110,28 @@ class Models:
         probes = []
         for endpoint, users in roles.items():
             deadline = time.monotonic() + time_allowed.total_seconds() / len(roles)
-            request = self._request(endpoint, "probe", "Answer in one word.", "Say OK.")
+            request = self._request(endpoint, "probe", "This is a connection test.", _PROBE)
             error = None
             try:
-                self._call(request, clerk, deadline)
+                self._fill_in(plain_form(Opinion), request, clerk, deadline)
+            except InvalidAnswerError as problem:
+                error = f"its answer does not fit the schema: {problem}"
             except DeskError as failure:
                 error = str(failure)
             price = self._prices.get(endpoint.model)
             probes.append(Probe(endpoint.model, endpoint.base_url, tuple(users), price, error))
         return probes
+
+    def prices_by_role(self) -> dict[str, ModelPrice | None]:
+        """Of each role's first model. A list price is known once that model has been called."""
+        return {role: self._prices.get(each[0].model) for role, each in self._endpoints.items()}
+
+    def look_up_prices(self) -> dict[str, ModelPrice | None]:
+        """Like `prices_by_role`, before any call. It starts the worker, and calls no model."""
+        deadline = time.monotonic() + _TIME_ALLOWED.total_seconds()
+        return {
+            role: self._price(each[0].model, deadline) for role, each in self._endpoints.items()
+        }
 
     def close(self) -> None:
         self._worker.close()
@@ -156,12 +165,22 @@ class Models:
             temperature=self._settings.temperature,
         )
 
+    def _fill_in(self, form: Form[A], request: Request, clerk: Clerk, deadline: float) -> A:
+        shape = {"name": form.answer_type.__name__, "strict": True, "schema": form.schema}
+        request = replace(
+            request,
+            system_prompt=f"{request.system_prompt}\n\n{GROUND_RULES}",
+            response_format={"type": "json_schema", "json_schema": shape},
+            max_tokens=request.max_tokens + form.extra_tokens,
+        )
+        return form.read(_finished_text(self._call(request, clerk, deadline)))
+
     def _call(self, request: Request, clerk: Clerk, deadline: float) -> Reply:
         price = self._price(request.model, deadline)
         # No token is shorter than a byte.
         sent = f"{request.system_prompt}{request.prompt}{request.response_format or ''}"
         input_max = len(sent.encode(errors="replace")) + _FRAMING_TOKENS
-        worst_case = _usage(input_max, request.max_tokens, price)
+        worst_case = usage_of(input_max, request.max_tokens, price)
         if not self._slots.acquire(timeout=max(deadline - time.monotonic(), 0)):
             raise DeskError("the run ran out of time waiting for other calls")
         try:
@@ -190,11 +209,6 @@ def _list_price(reply: Reply) -> ModelPrice | None:
     return ModelPrice.model_construct(input_per_million=input_usd, output_per_million=output_usd)
 
 
-def _usage(input_tokens: int, output_tokens: int, price: ModelPrice | None) -> Usage:
-    usd = price.usd(input_tokens, output_tokens) if price else Decimal(0)
-    return Usage(1, input_tokens + output_tokens, usd)
-
-
 def _used(reply: Reply, price: ModelPrice | None) -> Usage | None:
     """None if nobody can tell."""
     if reply.reach == Reach.UNSENT:
@@ -202,7 +216,7 @@ def _used(reply: Reply, price: ModelPrice | None) -> Usage | None:
     if reply.reach == Reach.REFUSED:
         return Usage(calls=1)
     if reply.input_tokens > 0 and reply.output_tokens >= 0:
-        return _usage(reply.input_tokens, reply.output_tokens, price)
+        return usage_of(reply.input_tokens, reply.output_tokens, price)
     return None
 
 

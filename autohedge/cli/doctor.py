@@ -7,7 +7,7 @@ import click
 from loguru import logger
 from rich.text import Text
 
-from autohedge.cli import doctor_account, doctor_wallet
+from autohedge.cli import doctor_account, doctor_models, doctor_wallet
 from autohedge.cli.checkup import Check, Checkup, Finding, Grade, failed
 from autohedge.cli.options import current_home, home_options, json_option, print_json
 from autohedge.cli.tables import console, table
@@ -23,6 +23,8 @@ CHECKS: dict[str, Check] = {
     "ledger": doctor_account.ledger,
     "prices": doctor_account.prices,
     "candles": doctor_account.candles,
+    "news": doctor_models.news,
+    "models": doctor_models.models,
     "key": doctor_wallet.key,
     "node": doctor_wallet.node,
     "clock": doctor_wallet.clock,

@@ -1,8 +1,10 @@
 """`explain`."""
 
+import re
 from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,7 +13,7 @@ from rich.console import RenderableType
 from rich.padding import Padding
 
 from autohedge.agents.summaries import details_of, figures_text
-from autohedge.cli.account import settings_in_force
+from autohedge.cli.account import chosen_ledger, ledger_option, settings_in_force
 from autohedge.cli.options import current_home, home_options, json_option, print_json
 from autohedge.cli.orders import order_json, why
 from autohedge.cli.risk_check import verdict_json
@@ -31,10 +33,9 @@ from autohedge.domain.money import BPS, cents_text, dollars_text, percent_text, 
 from autohedge.domain.orders import Order
 from autohedge.domain.proposals import Proposal, Side
 from autohedge.ledger.records import Judgement, Trade
-from autohedge.ledger.sqlite import Ledger
 from autohedge.risk.case import Case, equity_usd
 from autohedge.risk.limits import Policy
-from autohedge.trading.account import ledger_of_questions
+from autohedge.trading.account import QUESTIONS
 from autohedge.trading.inquiry import verdict_text
 from autohedge.trading.story import CapFigures, OrderStory, Story, buy_before, cap_figures, story_of
 
@@ -43,19 +44,21 @@ _SALE_FACTS = ("sellable_usd", "since_buy", "since_same_proposal", "proposal_age
 
 @click.command()
 @click.argument("id_", metavar="ID")
+@ledger_option
 @home_options
 @json_option
-def explain(id_: str, as_json: bool) -> None:
+def explain(id_: str, ledger_file: Path | None, as_json: bool) -> None:
     """Tell a run (r12) or an order (o7, or its signature) from task to fill.
 
     It shows what each agent was given and answered, and the figures of each limit.
     """
     home = current_home()
     settings = settings_in_force(home, default_settings)
-    mode = ledger_of_questions(home, settings.mode)
-    if not home.ledger_file(mode).exists():
-        raise BadInputError(f"{home.path} has no runs or orders yet")
-    with Ledger(home.ledger_file(mode), mode) as ledger:
+    is_question = re.fullmatch(r"q\d+", id_, re.IGNORECASE)
+    file = ledger_file or home.ledger_file(QUESTIONS if is_question else settings.mode)
+    if not file.exists():
+        raise BadInputError(f"there is no run or order {id_!r}: {file} has not been made yet")
+    with chosen_ledger(home, file) as ledger:
         story = story_of(ledger, id_)
         sales = [each.order for each in story.orders if each.order.side is Side.SELL]
         buys = {sale.id: buy_before(ledger, sale) for sale in sales}
@@ -98,7 +101,7 @@ def _order_lines(story: OrderStory, policy: Policy, buy: Order | None) -> Iterat
     yield labelled(f"Order {order.id}", heading)
     if order.proposal:
         yield labelled("Proposed", _proposal_text(order.proposal))
-    else:
+    elif order.reference_price_usd:
         yield labelled("Triggered", f"at a mark of {price_text(order.reference_price_usd)}")
     if buy:
         terms = [_proposal_text(buy.proposal), buy.proposal.thesis] if buy.proposal else []
@@ -108,7 +111,7 @@ def _order_lines(story: OrderStory, policy: Policy, buy: Order | None) -> Iterat
     if story.trade:
         yield labelled("Filled", _fill_text(story.trade), "green", [order.signature or ""])
     else:
-        yield labelled(order.state.capitalize(), why(order), "yellow", [order.signature or ""])
+        yield labelled("State", order.state, "yellow", [why(order), order.signature or ""])
 
 
 def _proposal_text(proposal: Proposal) -> str:

@@ -104,6 +104,11 @@ class CronSchedule(BaseTrigger):  # type: ignore[misc]
                 return min(later)
         return None
 
+    def count(self, first_day: date, days: int) -> int:
+        """How often it fires in so many days, if the clocks do not change."""
+        firing_days = sum(self._fires_on(first_day + timedelta(days=n)) for n in range(days))
+        return firing_days * len(self._hours) * len(self._minutes)
+
     def _fires_on(self, day: date) -> bool:
         matches = (day.day in self._days, day.isoweekday() % 7 in self._weekdays)
         return day.month in self._months and (any if self._either_day_will_do else all)(matches)

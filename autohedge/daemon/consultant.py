@@ -27,7 +27,7 @@ from autohedge.ledger.baselines import open_books
 from autohedge.ledger.books import Books
 from autohedge.ledger.sqlite import Ledger, create_ledger
 from autohedge.market.wiring import build_jupiter, build_market, build_news
-from autohedge.trading.account import QUESTIONS, ledger_of_questions
+from autohedge.trading.account import QUESTIONS
 from autohedge.trading.context import Context
 from autohedge.trading.guard import Guard
 from autohedge.trading.inquiry import Analysis, Decision, Inquiry, Listener, open_inquiry
@@ -105,16 +105,10 @@ class Consultant:
     def say(self, role: str, system_prompt: str, text: str) -> str:
         """One role's free-text answer."""
         models = Models(self.settings.agents, self.secrets, self._worker)
-        with self.paid_for(f"A question for {role}", models.label) as asked:
-            return models.say(role, system_prompt, self.scrub(text), asked.clerk)
-
-    @contextmanager
-    def paid_for(self, purpose: str, desk: str) -> Iterator[Inquiry]:
-        """A run whose clerk holds model calls to the home's budget."""
         with self._ledger() as ledger:
             context = replace(self._account(ledger, None), store=ledger)
-            with open_inquiry(context, purpose, desk) as asked:
-                yield asked
+            with open_inquiry(context, f"A question for {role}", models.label) as asked:
+                return models.say(role, system_prompt, self.scrub(text), asked.clerk)
 
     def read_task(self, text: str) -> str:
         return checked_task(self.scrub(text))  # in case a key is pasted in
@@ -157,7 +151,9 @@ class Consultant:
             raise
 
     def _ledger(self) -> Ledger:
-        mode = ledger_of_questions(self.home, self.settings.mode)
+        """A question must not start the account's ledger, which would fix its paper cash."""
+        has_traded = self.home.ledger_file(self.settings.mode).exists()
+        mode = self.settings.mode if has_traded else QUESTIONS
         if not (path := self.home.ledger_file(mode)).exists():
             self.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             create_ledger(path, mode, self._all_cash(self.settings.paper.cash))

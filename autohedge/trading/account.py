@@ -9,7 +9,7 @@ from autohedge.ledger.baselines import open_books
 from autohedge.ledger.books import Books
 from autohedge.ledger.sqlite import Ledger, create_ledger
 
-QUESTIONS = "questions"
+QUESTIONS = "questions"  # the ledger of what is asked before the account has one
 
 
 def first_books(settings: Settings, now: datetime) -> Books:
@@ -35,8 +35,3 @@ def read_books(home: Home, settings: Settings, now: datetime) -> Books:
         return first_books(settings, now)
     with Ledger(path, settings.mode) as ledger:
         return ledger.read()
-
-
-def ledger_of_questions(home: Home, mode: str) -> str:
-    """Nor may a question start it. Until it exists, their log and spend have a ledger apart."""
-    return mode if home.ledger_file(mode).exists() else QUESTIONS

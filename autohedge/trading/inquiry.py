@@ -15,6 +15,8 @@ from autohedge.domain.proposals import Proposal, Side, StopMove
 from autohedge.domain.text import printable
 from autohedge.domain.verdicts import Outcome, Verdict
 from autohedge.ledger.records import Run, RunState
+from autohedge.ledger.sqlite import Ledger
+from autohedge.trading.account import QUESTIONS
 from autohedge.trading.briefing import write_brief
 from autohedge.trading.clerk import RunClerk
 from autohedge.trading.context import Context
@@ -71,9 +73,12 @@ class Inquiry:
     def __init__(self, context: Context, task: str, desk: str, listener: Listener | None) -> None:
         self._store, self._listener = context.store, listener
         self._events: list[DeskEvent] = []
+        is_apart = isinstance(self._store, Ledger) and self._store.mode == QUESTIONS
+        letter = QUESTIONS[0] if is_apart else "r"  # so that no id ever means two runs
         with self._store.edit() as books:
             books.runs_made += 1
-            self.run = Run(f"r{books.runs_made}", context.clock.now(), ASKED, task, desk)
+            run_id = f"{letter}{books.runs_made}"
+            self.run = Run(run_id, context.clock.now(), ASKED, task, desk)
             books.journal.append(self.run)
         self.clerk = RunClerk(context, self.run.id, self._hear)
 

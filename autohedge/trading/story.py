@@ -49,11 +49,9 @@ def story_of(ledger: Ledger, typed_id: str) -> Story:
     for match in ({"id": known_id.lower()}, {"signature": known_id}):
         for order in list(ledger.history(Order, last=1, since=None, **match)):
             return story_of_order(ledger, order)
-    books = ledger.read()
-    raise BadInputError(
-        f"there is no run or order {known_id!r} in {ledger.path}. It has "
-        f"{_id_range('runs', books.runs_made)} and {_id_range('orders', books.orders_made)}."
-    )
+    newest = [*ledger.history(Run, last=1), *ledger.history(Order, last=1)]
+    hint = f" The newest: {', '.join(each.id for each in newest)}." if newest else ""
+    raise BadInputError(f"there is no run or order {known_id!r} in {ledger.path}.{hint}")
 
 
 def story_of_run(ledger: Ledger, run: Run) -> Story:
@@ -102,7 +100,3 @@ def cap_figures(judgement: Judgement, policy: Policy) -> list[CapFigures] | None
 def _follow(ledger: Ledger, order: Order) -> OrderStory:
     judgement = next(ledger.history(Judgement, last=1, order_id=order.id), None)
     return OrderStory(order, judgement, next(ledger.history(Trade, order_id=order.id), None))
-
-
-def _id_range(things: str, count: int) -> str:
-    return f"{things} {things[0]}1 to {things[0]}{count}" if count else f"no {things}"
