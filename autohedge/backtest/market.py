@@ -29,10 +29,8 @@ _LONG_AGO = datetime(1900, 1, 1, tzinfo=UTC)
 class HistoricMarket:
     """Implements domain.market.Market, and quotes for the paper venue."""
 
-    def __init__(
-        self, tape: Tape, symbols: Mapping[str, str], costs: BacktestSettings, clock: ManualClock
-    ) -> None:
-        self._candles = tape.candles
+    def __init__(self, tape: Tape, costs: BacktestSettings, clock: ManualClock) -> None:
+        symbols, self._candles = tape.symbols, tape.candles
         self._interval_seconds = tape.interval_seconds
         self._tokens = {mint: Token(symbol, mint, DECIMALS) for mint, symbol in symbols.items()}
         self._profiles = {

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from datetime import datetime
 from decimal import Decimal
 
 from autohedge.domain.money import ZERO
@@ -20,19 +19,18 @@ class Score:
     peak_equity_usd: Decimal = field(init=False)  # unlike the breaker's, never rebased
     max_drawdown: Decimal = ZERO
     worst_day_loss: Decimal = ZERO
-    worst_day_at: datetime | None = None
 
     def __post_init__(self) -> None:
         self.final_equity_usd = self.peak_equity_usd = self.opening_equity_usd
 
-    def observe(self, time: datetime, equity_usd: Decimal, day_opening_usd: Decimal) -> None:
+    def observe(self, equity_usd: Decimal, day_opening_usd: Decimal) -> None:
         self.final_equity_usd = equity_usd
         if equity_usd >= self.peak_equity_usd:
             self.peak_equity_usd = equity_usd
         elif (drawdown := 1 - equity_usd / self.peak_equity_usd) > self.max_drawdown:
             self.max_drawdown = drawdown
         if equity_usd < day_opening_usd * (1 - self.worst_day_loss):
-            self.worst_day_loss, self.worst_day_at = 1 - equity_usd / day_opening_usd, time
+            self.worst_day_loss = 1 - equity_usd / day_opening_usd
 
 
 @dataclass

@@ -7,6 +7,7 @@ from decimal import Decimal
 from autohedge.agents.rules import RulesDesk
 from autohedge.backtest.setup import fit_to_candles
 from autohedge.backtest.simulation import Scenario, Simulation
+from autohedge.backtest.tape import Tape
 from autohedge.config.settings import Settings
 from autohedge.ledger.records import EquityMark, Record
 from autohedge.market.candles import Candles
@@ -23,5 +24,6 @@ def rules_equity(
     def keep(records: list[Record]) -> None:
         curve.extend((r.time, r.equity_usd) for r in records if isinstance(r, EquityMark))
 
-    Simulation(settings, candles, RulesDesk(), Scenario(start), keep).run()
+    tape = Tape(settings.policy, candles, start)
+    Simulation(settings, tape, RulesDesk(), Scenario(), keep).run()
     return curve

@@ -3,10 +3,9 @@
 from collections.abc import Collection
 from datetime import timedelta
 from hashlib import sha256
-from typing import Any
 
 from autohedge.config.home import Home
-from autohedge.config.loading import default_settings
+from autohedge.config.loading import Document, default_settings
 from autohedge.config.settings import Settings, Watchlist
 from autohedge.config.tokens import TokenSettings
 from autohedge.domain.errors import BadInputError
@@ -18,9 +17,15 @@ _UNLIMITED_REQUESTS = 10**6
 _HEX_TO_BASE58 = str.maketrans("0", "z")
 
 
-def load_for_symbols(home: Home, symbols: Collection[str]) -> Settings:
+def load_for_symbols(home: Home, symbols: Collection[str], model: str | None = None) -> Settings:
     """The config, or the defaults. These symbols need no mint, and are allowed if no token is."""
-    return default_settings(home, lambda document: _complete(document, symbols))
+
+    def complete(document: Document) -> None:
+        _allow(document, symbols)
+        if model and isinstance(agents := document.setdefault("agents", {}), dict):
+            agents["model"] = model
+
+    return default_settings(home, complete)
 
 
 def fit_to_candles(settings: Settings, symbols: Collection[str], hourly: bool = False) -> Settings:
@@ -40,6 +45,8 @@ def fit_to_candles(settings: Settings, symbols: Collection[str], hourly: bool = 
             f"the config trades {', '.join(settings.policy.tokens)}, but there are candles only "
             f"of {', '.join(symbols)}; name those in a watchlist, or pass --home with no config"
         )
+    if not settings.paper.cash:
+        raise BadInputError("paper.cash: a backtest needs some money to start with")
     record_every = max(settings.guard.record_every, _MARK_EVERY)
     return Settings.model_validate(
         {name: getattr(settings, name) for name in Settings.model_fields}
@@ -52,7 +59,7 @@ def fit_to_candles(settings: Settings, symbols: Collection[str], hourly: bool = 
     )
 
 
-def _complete(document: dict[str, Any], symbols: Collection[str]) -> None:
+def _allow(document: Document, symbols: Collection[str]) -> None:
     """Whatever is malformed is left for validation to explain."""
     tables, services = document.setdefault("tokens", {}), document.setdefault("services", {})
     watchlists = document.get("watchlist", [])

@@ -1,6 +1,6 @@
 """Runs the daemon's own cycle and guard over a tape, on a clock that the tape sets."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -11,7 +11,7 @@ from autohedge.backtest import path
 from autohedge.backtest.lull import Lull
 from autohedge.backtest.market import HistoricMarket
 from autohedge.backtest.results import Score
-from autohedge.backtest.tape import Step, Tape, check_aligned
+from autohedge.backtest.tape import Step, Tape
 from autohedge.backtest.timetable import Timetable
 from autohedge.config.settings import Settings
 from autohedge.domain.clock import ManualClock
@@ -22,7 +22,6 @@ from autohedge.execution.paper import PaperVenue
 from autohedge.ledger.baselines import open_books
 from autohedge.ledger.records import Record
 from autohedge.ledger.store import MemoryStore
-from autohedge.market.candles import Candles
 from autohedge.risk.limits import Breaker
 from autohedge.trading.broker import Broker
 from autohedge.trading.context import Context
@@ -37,34 +36,29 @@ _LAST_MOMENT = timedelta(milliseconds=1)  # a close belongs to the day that its 
 
 @dataclass(frozen=True)
 class Scenario:
-    start: datetime | None = None
-    end: datetime | None = None
     stress: bool = False  # a stop fills at its candle's low
     resume_after: timedelta | None = None  # when an operator would clear a breaker, if ever
 
 
 class Simulation:
-    """`candles` is by symbol, and has every allowed token. `keep` is handed the history."""
+    """`keep` is handed the history as it is made."""
 
     def __init__(
         self,
         settings: Settings,
-        candles: Mapping[str, Candles],
+        tape: Tape,
         desk: Desk,
         scenario: Scenario,
         keep: Callable[[list[Record]], None],
     ) -> None:
-        symbols = {token.mint: token.symbol for token in settings.policy.tokens.values()}
-        check_aligned({symbol: candles[symbol] for symbol in symbols.values()})
-        by_mint = {mint: candles[symbol] for mint, symbol in symbols.items()}
-        self.tape = Tape(by_mint, scenario.start, scenario.end)
+        self.settings, self.tape, self.desk = settings, tape, desk
         self.books = open_books(self.tape.start, settings.timezone, settings.paper.cash)
         self.score = Score(self.books.equity_usd)
         self.candles_played = 0
 
         clock, switch = ManualClock(self.tape.start), FixedSwitch(TradingState.ACTIVE)
         store = MemoryStore(self.books, keep)
-        market = self._market = HistoricMarket(self.tape, symbols, settings.backtest, clock)
+        market = self._market = HistoricMarket(tape, settings.backtest, clock)
         venue = PaperVenue(market, settings.paper.network_fee, store, switch, clock, no_alert)
         executor = Executor(venue, store, clock)
         self._context = Context(settings, clock, store, market, executor, switch, no_alert)
@@ -110,11 +104,10 @@ class Simulation:
     def _sleep_through(self, step: Step) -> bool:
         if not self._may_sleep:
             return False
-        self._lull = self._lull or Lull(self.books, self._context.settings)
+        self._lull = self._lull or Lull(self.books, self.settings)
         if (equity_usd := self._lull.equity_after(step)) is None:
             return False
-        time = step.end - _LAST_MOMENT
-        self.score.observe(time, Decimal(equity_usd), self.books.day.opening_equity_usd)
+        self.score.observe(Decimal(equity_usd), self.books.day.opening_equity_usd)
         return True
 
     def _catch_up(self) -> None:
@@ -144,7 +137,7 @@ class Simulation:
             self._visit(step.start + quarter, prices)
         if books.open_orders:
             watch_resting_orders(self._context, self._broker)
-        if prices := path.falling(books, bars, self._context.settings.limits, stress):
+        if prices := path.falling(books, bars, self.settings.limits, stress):
             self._visit(step.start + 2 * quarter, prices)
         if prices := path.rising(books, bars, step.start):
             self._visit(step.start + 3 * quarter, prices)
@@ -155,10 +148,7 @@ class Simulation:
 
     def _guard_round(self) -> None:
         self._guard.round()
-        books = self.books
-        self.score.observe(
-            self._context.clock.now(), books.equity_usd, books.day.opening_equity_usd
-        )
+        self.score.observe(self.books.equity_usd, self.books.day.opening_equity_usd)
 
     def _resume(self, now: datetime) -> None:
         """The daily breaker is left to the next day, and any other until its sales are made."""

@@ -11,6 +11,7 @@ from autohedge.domain.errors import BadInputError
 from autohedge.domain.units import duration_text
 from autohedge.market.candles import Candles
 from autohedge.market.indicators import WINDOW
+from autohedge.risk.limits import Policy
 
 _BLOCK_CANDLES = 2_048  # only so many of a token are ever held as Python objects
 _SHORTEST_STEP = 0.9  # of the interval: a local day is an hour short when the clocks change
@@ -39,9 +40,16 @@ class Tape:
     """Earlier candles feed the indicators, so it starts no sooner than some token has enough."""
 
     def __init__(
-        self, candles: Mapping[str, Candles], start: datetime | None, end: datetime | None
+        self,
+        policy: Policy,
+        candles: Mapping[str, Candles],
+        start: datetime | None = None,
+        end: datetime | None = None,
     ) -> None:
-        self.candles = candles  # by mint
+        """`candles` is by symbol, and has every allowed token."""
+        _check_aligned({symbol: candles[symbol] for symbol in policy.tokens})
+        self.symbols = {token.mint: token.symbol for token in policy.tokens.values()}
+        candles = self.candles = {mint: candles[symbol] for mint, symbol in self.symbols.items()}
         self.interval_seconds = min(each.interval_seconds for each in candles.values())
         ready = [int(each.start[WINDOW]) for each in candles.values() if len(each) > WINDOW]
         if not ready:
@@ -50,22 +58,27 @@ class Tape:
         chosen = starts >= max(min(ready), start.timestamp() if start else 0)
         if end:
             chosen &= starts + self.interval_seconds <= end.timestamp()
-        self._starts = starts[chosen]
-        if not len(self._starts):
+        self.unix_starts = starts[chosen]
+        if not len(self.unix_starts):
             raise BadInputError(
                 f"there are no candles in that period; after the {WINDOW} that the indicators "
                 f"need, they run from {_time(min(ready)):%F %R} to {_time(starts[-1]):%F %R} UTC"
             )
-        self.start = _time(self._starts[0])
-        self.end = _time(self._starts[-1] + self.interval_seconds)
+        self.start = _time(self.unix_starts[0])
+        self.end = _time(self.unix_starts[-1] + self.interval_seconds)
 
     def __len__(self) -> int:
-        return len(self._starts)
+        return len(self.unix_starts)
+
+    def step_starts(self) -> Iterator[datetime]:
+        return map(_time, self.unix_starts)
 
     def __iter__(self) -> Iterator[Step]:
         interval = timedelta(seconds=self.interval_seconds)
-        players = [_Player(mint, each, int(self._starts[0])) for mint, each in self.candles.items()]
-        for unix_seconds in map(int, self._starts):
+        players = [
+            _Player(mint, each, int(self.unix_starts[0])) for mint, each in self.candles.items()
+        ]
+        for unix_seconds, start in zip(map(int, self.unix_starts), self.step_starts(), strict=True):
             playing, closed = {}, {}
             for player in players:
                 if (bar := player.upcoming) and bar.start == unix_seconds:
@@ -73,11 +86,10 @@ class Tape:
                     if player.latest:
                         closed[player.mint] = player.latest
                     player.latest, player.upcoming = bar, next(player.bars, None)
-            start = datetime.fromtimestamp(unix_seconds, UTC)
             yield Step(start, start + interval, playing, closed)
 
 
-def check_aligned(candles: Mapping[str, Candles]) -> None:
+def _check_aligned(candles: Mapping[str, Candles]) -> None:
     """Overlapping candles would show one token's future to a decision about another."""
     (first, model), *others = candles.items()
     for symbol, each in others:

@@ -1,21 +1,32 @@
 """`backtest`."""
 
+from collections.abc import Collection
+from contextlib import ExitStack
 from datetime import datetime, timedelta
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 from rich.console import Console
 from rich.progress import Progress
 
 from autohedge.agents.rules import RulesDesk
+from autohedge.backtest.archive import Archive
 from autohedge.backtest.reckless import RecklessDesk
 from autohedge.backtest.results import Tally
 from autohedge.backtest.setup import fit_to_candles, load_for_symbols
 from autohedge.backtest.simulation import Scenario, Simulation
+from autohedge.backtest.tape import Tape
 from autohedge.cli.backtest_summary import print_summary, summary_json
 from autohedge.cli.options import current_home, home_options, json_option, print_json
+from autohedge.cli.report import check_target, write_report
 from autohedge.cli.times import Span, UtcTime
+from autohedge.config.agents import RULES_MODEL
+from autohedge.config.settings import Settings
+from autohedge.domain.desk import Desk
+from autohedge.domain.text import printable
 from autohedge.ledger.records import Record
+from autohedge.ledger.sqlite import Ledger
 from autohedge.market.candle_files import market_files, read_candles
 
 RECKLESS = "reckless"
@@ -29,6 +40,7 @@ RECKLESS = "reckless"
 @click.option("--stress", is_flag=True, help="Fill each stop at its candle's low.")
 @click.option("--resume-after", type=Span(), help="Clear a tripped breaker after this long.")
 @click.option("--out", type=Path, metavar="FILE", help="Save the run as a ledger.")
+@click.option("--report", "page", type=Path, metavar="FILE", help="Also write the HTML report.")
 @click.option("--yes", is_flag=True, help="Accept a model's estimated cost without asking.")
 @home_options
 @json_option
@@ -40,6 +52,7 @@ def backtest(
     stress: bool,
     resume_after: timedelta | None,
     out: Path | None,
+    page: Path | None,
     yes: bool,
     as_json: bool,
 ) -> None:
@@ -47,32 +60,50 @@ def backtest(
 
     With no config, the rules desk trades every token in the folder under the default limits.
     """
-    home, files = current_home(), market_files(data)
-    configured = load_for_symbols(home, files)
-    settings = fit_to_candles(configured, files, hourly=desk_name == RECKLESS)
+    home, files, reckless = current_home(), market_files(data), desk_name == RECKLESS
+    configured = load_for_symbols(home, files, RULES_MODEL if reckless else desk_name)
+    settings = fit_to_candles(configured, files, hourly=reckless)
+    _say_what_is_left_out(configured, settings, files)
     candles = {symbol: read_candles(files[symbol]) for symbol in settings.policy.tokens}
-    tally, archive = Tally(), None
-    if out:
-        from autohedge.backtest.archive import Archive
+    tape, tally = Tape(settings.policy, candles, start, end), Tally()
+    with ExitStack() as stack:
+        if page:
+            check_target(page)
+            out = out or Path(stack.enter_context(TemporaryDirectory()), "backtest.db")
+        archive = Archive(out) if out else None
 
-        archive = Archive(out)
+        def keep(records: list[Record]) -> None:
+            tally.add(records)
+            if archive:
+                archive.add(records)
 
-    def keep(records: list[Record]) -> None:
-        tally.add(records)
+        desk: Desk = RecklessDesk() if reckless else RulesDesk()
+        if settings.agents.model != RULES_MODEL:
+            from autohedge.cli.backtest_model import model_desk
+
+            desk = stack.enter_context(model_desk(home, settings, tape, yes))
+        simulation = Simulation(settings, tape, desk, Scenario(stress, resume_after), keep)
+        _run_with_progress(simulation)
         if archive:
-            archive.add(records)
-
-    desk = RecklessDesk() if desk_name == RECKLESS else RulesDesk()
-    simulation = Simulation(
-        settings, candles, desk, Scenario(start, end, stress, resume_after), keep
-    )
-    _run_with_progress(simulation)
-    if archive:
-        archive.save(simulation.books)
+            archive.save(simulation.books)
+        if page and out:
+            with Ledger(out) as ledger:
+                write_report(ledger, settings, candles, page)
     if as_json:
         print_json(summary_json(simulation, tally))
     else:
         print_summary(simulation, tally)
+        for written in filter(Path.exists, filter(None, (out, page))):
+            click.echo(f"Wrote {printable(str(written))}")
+
+
+def _say_what_is_left_out(configured: Settings, settings: Settings, files: Collection[str]) -> None:
+    for why, symbols in (
+        ("there are no candles of them", configured.policy.tokens),
+        ("the config does not allow them", files),
+    ):
+        if missing := [symbol for symbol in symbols if symbol not in settings.policy.tokens]:
+            click.echo(printable(f"Left out, as {why}: {', '.join(missing)}."), err=True)
 
 
 def _run_with_progress(simulation: Simulation) -> None:

@@ -13,7 +13,7 @@ from autohedge.risk.limits import Breaker
 
 
 def open_books(now: datetime, zone: ZoneInfo, cash_usd: Decimal) -> Books:
-    books = Books(zone.key, Day(_next_midnight(now, zone), ZERO))
+    books = Books(zone.key, Day(next_midnight(now, zone), ZERO))
     if cash_usd:
         book_cash_transfer(books, Transfer(now, "opening", USDC, USDC.raw(cash_usd), cash_usd))
     return books
@@ -23,7 +23,7 @@ def turn_day(books: Books, now: datetime) -> None:
     """Call before applying new prices: opening at the old marks, downtime forgives no loss."""
     if now < books.day.ends_at:
         return
-    books.day = Day(_next_midnight(now, ZoneInfo(books.timezone)), books.equity_usd)
+    books.day = Day(next_midnight(now, ZoneInfo(books.timezone)), books.equity_usd)
     if books.breakers.pop(Breaker.DAILY_LOSS, None):
         books.journal.append(Event(now, "breaker_cleared", "daily_loss, by the new day"))
 
@@ -63,6 +63,6 @@ def clear_breaker(books: Books, breaker: Breaker) -> None:
             books.failure_streak = 0
 
 
-def _next_midnight(now: datetime, zone: ZoneInfo) -> datetime:
+def next_midnight(now: datetime, zone: ZoneInfo) -> datetime:
     tomorrow = now.astimezone(zone).date() + timedelta(days=1)
     return datetime.combine(tomorrow, time(), zone).astimezone(UTC)

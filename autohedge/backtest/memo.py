@@ -1,0 +1,98 @@
+"""Keeps what an LLM desk said to each brief, so that a rerun is free and comes out the same."""
+
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from hashlib import sha256
+from importlib.metadata import version
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from autohedge.agents.prompts import GROUND_RULES, role_prompt
+from autohedge.config.agents import AgentSettings
+from autohedge.domain.desk import Advice, Brief, Clerk, Desk, DeskEvent, Usage
+from autohedge.domain.errors import DeskError
+from autohedge.ledger.history import Codec
+
+
+@dataclass
+class _Memo:
+    events: list[DeskEvent] = field(default_factory=list)
+    usages: list[Usage] = field(default_factory=list)  # changes, which add up to what was spent
+    advice: Advice = field(default_factory=Advice)
+    error: str | None = None
+
+    @property
+    def usage(self) -> Usage:
+        return sum(self.usages, Usage())
+
+
+_CODEC = Codec(_Memo)
+
+
+@dataclass
+class _Witness:
+    """A clerk that notes what passes through it."""
+
+    clerk: Clerk
+    memo: _Memo
+
+    def record(self, event: DeskEvent) -> None:
+        self.clerk.record(event)
+        self.memo.events.append(event)
+
+    def reserve(self, worst_case: Usage) -> None:
+        self.clerk.reserve(worst_case)
+        self.memo.usages.append(worst_case)
+
+    def settle(self, worst_case: Usage, used: Usage) -> None:
+        self.clerk.settle(worst_case, used)
+        self.memo.usages.append(used - worst_case)
+
+
+class RememberingDesk:
+    """Whole runs are kept, and not single calls: which call a budget cuts off is a race."""
+
+    def __init__(self, desk: Desk, settings: AgentSettings, folder: Path) -> None:
+        prompts = [role_prompt(name, role) for name, role in settings.every_role().items()]
+        self.label = desk.label
+        self.paid = Usage()  # in this process; the books also count what was remembered
+        self._desk, self._folder = desk, folder
+        self._identity = repr((version("autohedge-daemon"), settings, prompts, GROUND_RULES))
+
+    def advise(self, brief: Brief, clerk: Clerk) -> Advice:
+        file = self._folder / f"{self._key(brief)}.json"
+        try:
+            memo = _CODEC.load(file.read_text(encoding="utf-8"))
+        except (FileNotFoundError, ValidationError):  # an interrupted write is asked again
+            memo = self._ask(brief, clerk, file)
+        else:
+            for event in memo.events:
+                clerk.record(event)
+            clerk.settle(Usage(), memo.usage)
+        if memo.error is not None:
+            raise DeskError(memo.error)
+        return memo.advice
+
+    def close(self) -> None:
+        self._desk.close()
+
+    def _ask(self, brief: Brief, clerk: Clerk, file: Path) -> _Memo:
+        memo = _Memo()
+        try:
+            memo.advice = self._desk.advise(brief, _Witness(clerk, memo))
+        except DeskError as error:
+            memo.error = str(error)
+        self.paid += memo.usage
+        if memo.usage.tokens:  # a model that could not be reached deserves another try
+            self._folder.mkdir(parents=True, exist_ok=True)
+            file.write_text(_CODEC.dump(memo), encoding="utf-8")
+        return memo
+
+    def _key(self, brief: Brief) -> str:
+        candidates = [
+            (c.symbol, c.price_usd, c.indicators, c.held, c.headroom_usd, c.correlations)
+            for c in brief.candidates
+        ]
+        rest = replace(brief, candidates=(), time_allowed=timedelta(0))
+        return sha256(repr((self._identity, candidates, rest)).encode()).hexdigest()

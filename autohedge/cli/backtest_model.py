@@ -1,0 +1,72 @@
+"""An LLM desk for a backtest, once its cost has been shown and accepted."""
+
+import sys
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import timedelta
+from math import ceil
+
+import click
+
+from autohedge.agents.cost import full_pass, subjects_of
+from autohedge.agents.desk import LlmDesk
+from autohedge.agents.models import Models
+from autohedge.agents.review import Sources
+from autohedge.agents.wiring import load_tools
+from autohedge.backtest.memo import RememberingDesk
+from autohedge.backtest.tape import Tape
+from autohedge.backtest.timetable import Timetable
+from autohedge.config.home import Home
+from autohedge.config.loading import load_secrets
+from autohedge.config.settings import Settings
+from autohedge.domain.desk import Desk, Usage
+from autohedge.domain.errors import BadInputError
+from autohedge.domain.money import dollars_text
+
+_TRAINING_WARNING = (
+    "Warning: the model may have been trained on this period, and may know what came next. "
+    "It is given no news. Judge it by paper trading."
+)
+
+
+@contextmanager
+def model_desk(home: Home, settings: Settings, tape: Tape, accepted: bool) -> Iterator[Desk]:
+    agents, folder = settings.agents, home.path / "backtest-answers"
+    models = Models(agents, load_secrets(home))
+    sources = Sources(None, load_tools(agents))
+    with closing(RememberingDesk(LlmDesk(agents, models, sources), agents, folder)) as desk:
+        click.echo(_TRAINING_WARNING, err=True)
+        may_cost = _show_estimate(settings, tape, models)
+        click.echo(f"Answers are kept in {folder}, and those already there are free.", err=True)
+        if may_cost and not accepted:
+            if not sys.stdin.isatty():
+                raise BadInputError("nothing was run; pass --yes to accept the cost")
+            click.confirm("Go on?", abort=True, err=True)
+        try:
+            yield desk
+        finally:
+            paid = desk.paid
+            click.echo(f"Made {paid.calls:,} model calls for {dollars_text(paid.usd)}.", err=True)
+
+
+def _show_estimate(settings: Settings, tape: Tape, models: Models) -> bool:
+    """Returns whether it may cost money."""
+    timetable, prices = Timetable(settings, tape.start), models.look_up_prices()
+    runs = Counter(each for start in tape.step_starts() for each in timetable.take_due(start))
+    total = Usage()
+    for watchlist, count in runs.items():
+        one = full_pass(subjects_of(watchlist, settings.policy), prices)
+        total += Usage(one.calls * count, one.tokens * count, one.usd * count)
+    size = f"{runs.total():,} runs, {total.calls:,} calls and {total.tokens:,} tokens"
+    if None in prices.values():
+        click.echo(f"Estimate, with no stage skipped: {size}, at an unknown price.", err=True)
+        return settings.agents.base_url is None
+    days = ceil((tape.end - tape.start) / timedelta(days=1)) + 1
+    click.echo(
+        f"Estimate, with no stage skipped: {size}, for {dollars_text(total.usd)}. "
+        "agents.max_spend_per_day holds for each simulated day, so the most it can cost is "
+        f"{dollars_text(settings.agents.max_spend_per_day * days)}.",
+        err=True,
+    )
+    return total.usd > 0
