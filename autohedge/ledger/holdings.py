@@ -60,24 +60,34 @@ def book_transfer(books: Books, transfer: Transfer, limits: Limits) -> None:
         part_raw = min(position.amount_raw, -change_raw - spare_raw)
         usd = -_release(books, position, part_raw, time)
     add_unmanaged(books, token.mint, change_raw)
-    books.journal.append(Transfer(time, kind, token, change_raw, usd, transfer.signature, -part_raw))
+    books.journal.append(
+        Transfer(time, kind, token, change_raw, usd, transfer.signature, -part_raw)
+    )
 
 
 def take_over(
-    books: Books, token: Token, amount_raw: int, mark_usd: Decimal, stop_usd: Decimal, now: datetime
+    books: Books,
+    token: Token,
+    amount_raw: int,
+    mark_usd: Decimal,
+    stop_usd: Decimal,
+    now: datetime,
+    cost_usd: Decimal | None = None,
 ) -> Position:
-    """Unmanaged tokens become a position, at a cost of their value."""
+    """Unmanaged tokens become a position, at a cost of their value unless one is given."""
     usd = token.whole(amount_raw) * mark_usd
     shift_baselines(books, usd, now)
     position = books.positions.setdefault(
         token.mint, Position(token, 0, ZERO, mark_usd, now, Protection(stop_usd), now, now)
     )
     position.amount_raw += amount_raw
-    position.cost_usd += usd
+    position.cost_usd += usd if cost_usd is None else cost_usd
     stop_usd = max(stop_usd, position.protection.stop_usd)
     position.protection = position.protection._replace(stop_usd=stop_usd)
     add_unmanaged(books, token.mint, -amount_raw)
-    books.journal.append(Transfer(now, "adopted", token, amount_raw, usd, None, amount_raw))
+    books.journal.append(
+        Transfer(now, "adopted", token, amount_raw, usd, None, amount_raw, cost_usd)
+    )
     return position
 
 

@@ -74,6 +74,7 @@ class Transfer:
     usd: Decimal | None  # None is unknown
     signature: str | None = None
     position_raw: int = 0  # the part that entered or left a position
+    cost_usd: Decimal | None = None  # what the owner says that adopted tokens cost
 
 
 @dataclass(frozen=True, slots=True)

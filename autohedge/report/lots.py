@@ -92,5 +92,6 @@ def _leg_of(record: Trade | Transfer) -> tuple[Token, bool, Leg]:
     # What adopted tokens were worth that day is not what their owner paid for them.
     enters = record.position_raw > 0
     time = None if enters else record.time
-    leg = Leg(time, record.kind, abs(record.position_raw), None, signature=record.signature)
+    paid_raw = None if record.cost_usd is None else USDC.raw(record.cost_usd)
+    leg = Leg(time, record.kind, abs(record.position_raw), paid_raw, signature=record.signature)
     return record.token, enters, leg

@@ -63,9 +63,7 @@ def adopt(
                 earlier.protection, earlier.exit_plan = Protection(stop_usd), None
                 earlier.opened_at = now
             earlier.mark_usd = price_usd
-        position = take_over(books, token, amount_raw, price_usd, stop_usd, now)
-        if terms.cost_usd is not None:
-            position.cost_usd += terms.cost_usd - usd
+        position = take_over(books, token, amount_raw, price_usd, stop_usd, now, terms.cost_usd)
         books.journal.append(Event(now, "adopt", f"{dollars_text(usd)} of {token.symbol}"))
     return position
 

@@ -83,6 +83,16 @@ def test_adopted_tokens_have_a_flagged_basis_and_no_gain(world):
     assert "unknown cost basis: 1" in invoke(world.home.path, "export")
 
 
+def test_adopted_tokens_use_the_cost_that_their_owner_gave(world):
+    move(world, "deposit", 3)
+    with world.ledger.edit() as books:
+        take_over(books, JUP, 3_000_000, Decimal(100), Decimal(90), START, Decimal(60))
+    world.tick(JUP=89)
+
+    columns = ("cost_basis", "acquired", "cost_usd", "gain_usd")
+    assert sheet(export(world)[0], "lots", *columns) == [("known", "", "60.00", "206.90")]
+
+
 def test_withdrawal_uses_up_only_the_lots_that_left_the_position_and_is_no_sale(world):
     world.propose("JUP", 300)
     move(world, "deposit", 5)
