@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 export SWARMS_TELEMETRY_ON := false
 export LITELLM_LOCAL_MODEL_COST_MAP := True
 
-.PHONY: install demo test test-faults test-sigkill test-model test-hostile mutation lint lock
+.PHONY: install demo test test-faults test-sigkill test-model test-hostile mutation picture lint lock
 
 install: $(INSTALLED)
 
@@ -43,6 +43,10 @@ test-faults: $(INSTALLED)
 
 test-sigkill: $(INSTALLED)
 	$(BIN)/pytest -q -s -m slow tests/execution/test_sigkill.py
+
+# Needs chromium on the PATH.
+picture: $(INSTALLED)
+	$(BIN)/python -m benchmarks.report_picture
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
