@@ -48,6 +48,11 @@ test-sigkill: $(INSTALLED)
 picture: $(INSTALLED)
 	$(BIN)/python -m benchmarks.report_picture
 
+# Twenty minutes. SOAK_SECONDS sets another length.
+.PHONY: soak
+soak: $(INSTALLED)
+	$(BIN)/pytest -q -s -m slow tests/daemon/test_soak.py
+
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .

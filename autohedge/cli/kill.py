@@ -47,6 +47,20 @@ def kill(flatten: bool, as_json: bool) -> None:
         )
     else:
         _describe(left, problems)
+    if left.positions or problems:
+        _alert_unless_the_daemon_will(home, left.positions)
+
+
+def _alert_unless_the_daemon_will(home: Home, symbols: list[str]) -> None:
+    from autohedge.daemon.health import health_of, read_beat
+
+    if health_of(home.path, read_beat(home.path)).problem:
+        from autohedge.daemon.lone_alert import send_lone_alert
+        from autohedge.domain.alerts import Alert, AlertKind
+
+        held = ", ".join(symbols) or "any open position"
+        message = f"No stop protects {held}: the kill switch is on."
+        send_lone_alert(home, Alert(AlertKind.UNPROTECTED, message, "the kill switch is on"))
 
 
 def _survey(home: Home) -> tuple[Glance, list[str]]:

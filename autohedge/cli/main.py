@@ -39,6 +39,7 @@ COMMANDS = {
     },
     "Look": {
         "status": ("status", "Show equity, positions and the use of each limit."),
+        "health": ("health", "For probes: exit 0 while the guard is doing its rounds."),
         "orders": ("orders", "List orders, refused ones too."),
         "explain": ("explain", "Tell a run or an order from task to fill."),
         "risk": ("risk_check", "Ask what the limits would do with an order."),

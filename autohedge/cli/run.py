@@ -1,11 +1,18 @@
 """`run`."""
 
+import resource
+from contextlib import ExitStack
+
 import click
 
 from autohedge.cli.options import current_home, home_options
-from autohedge.cli.session import open_session
+from autohedge.cli.session import Session, open_session
+from autohedge.daemon import systemd
+from autohedge.daemon.failed_start import alerting_if_start_fails
+from autohedge.daemon.lone_alert import send_lone_alert
 from autohedge.daemon.service import open_service
-from autohedge.daemon.signals import stop_on_signals
+from autohedge.daemon.signals import reload_requests
+from autohedge.domain.alerts import Alert
 from autohedge.domain.errors import AutoHedgeError
 from autohedge.ledger.records import RunState
 
@@ -15,14 +22,31 @@ from autohedge.ledger.records import RunState
 @click.option("--json-logs", is_flag=True, help="Log one JSON object a line.")
 @home_options
 def run(once: bool, json_logs: bool) -> None:
-    """Run the daemon until SIGTERM or Ctrl-C."""
-    stop = None if once else stop_on_signals()
-    with (
-        open_session(current_home(), json_logs=json_logs) as session,
-        open_service(session.home, session.settings, session.secrets, session.alerts) as service,
-    ):
-        if stop:
-            with service.running():
-                stop.wait()
+    """Run the daemon until SIGTERM or Ctrl-C. SIGHUP reloads the config."""
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core file would hold the key
+    home, reloads = current_home(), None if once else reload_requests()
+    with ExitStack() as stack:
+        session: Session | None = None
+
+        def alert(failure: Alert) -> None:
+            if session:
+                session.alerts(failure)
+            else:
+                send_lone_alert(home, failure)
+
+        with alerting_if_start_fails(home, alert):
+            session = stack.enter_context(open_session(home, json_logs=json_logs))
+            service = stack.enter_context(
+                open_service(home, session.settings, session.secrets, session.alerts)
+            )
+            if reloads:
+                stack.enter_context(service.running())
+        if reloads:
+            status = f"Trading in {session.settings.mode} mode"
+            systemd.ready(status)
+            for _ in reloads:
+                systemd.reloading()
+                systemd.ready(status if service.reload() else f"{status}; the reload was rejected")
+            systemd.stopping()
         elif failed := [each for each in service.run_once() if each.state is RunState.ERROR]:
             raise AutoHedgeError("; ".join(f"{each.watchlist}: {each.note}" for each in failed))

@@ -31,5 +31,5 @@ def open_session(
     home.path.mkdir(mode=0o700, parents=True, exist_ok=True)  # --config may be elsewhere
     scrubber = Scrubber(secrets)
     start_logging(home.log_folder, scrubber, terminal=terminal, json_lines=json_logs)
-    with closing(Alerts(secrets, scrubber, SystemClock())) as alerts:
+    with closing(Alerts(secrets, scrubber, SystemClock(), home.path.name)) as alerts:
         yield Session(home, settings, secrets, alerts)

@@ -30,17 +30,21 @@ class RequestBudget:
         monotonic: Callable[[], float] = time.monotonic,
     ) -> None:
         self._total = requests_per_minute
-        self._guard = min(guard_per_minute, requests_per_minute // 2)
         self._entry = entry_per_minute or max(requests_per_minute // 5, 1)
-        self._guard_gap_seconds = (
-            window_seconds / max(self._guard, 1) if guard_per_minute > self._guard else 0.0
-        )
         self._window_seconds = window_seconds
         self._monotonic = monotonic
         self._sent: dict[Lane, deque[float]] = {lane: deque() for lane in Lane}
         self._paused_until = dict.fromkeys(Lane, -math.inf)
         self._closed = False
         self._changed = threading.Condition()
+        self.reserve_for_guard(guard_per_minute)
+
+    def reserve_for_guard(self, per_minute: int) -> None:
+        with self._changed:
+            self._guard = min(per_minute, self._total // 2)
+            self._guard_gap_seconds = (
+                self._window_seconds / max(self._guard, 1) if per_minute > self._guard else 0.0
+            )
 
     def acquire(self, lane: Lane) -> None:
         """Takes a slot or raises RateLimitedError. Only ENTRY waits, for just over one window."""

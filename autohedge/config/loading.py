@@ -22,6 +22,13 @@ def load_settings(home: Home) -> Settings:
     return _validate(read_toml(home.config_file), home)
 
 
+def reload_settings(home: Home) -> Settings:
+    """An empty file is a save gone wrong, and not a wish for every default."""
+    if not (document := read_toml(home.config_file)):
+        raise BadInputError(f"{home.config_file}: is empty")
+    return _validate(document, home)
+
+
 def default_settings(home: Home, complete: Callable[[Document], None] | None = None) -> Settings:
     """For commands that work before `init`. A file that was asked for by name must exist."""
     is_default_file = home.config_file == Home.locate(home.path).config_file

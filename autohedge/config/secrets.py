@@ -23,3 +23,4 @@ class Secrets(BaseSettings):
     anthropic_api_key: SecretStr | None = None
     exa_api_key: SecretStr | None = None
     sentry_dsn: SecretStr | None = None
+    apprise_urls: SecretStr | None = None

@@ -20,6 +20,7 @@ from pydantic import (
 
 from autohedge.config.agents import AgentSettings
 from autohedge.config.contradictions import check_limits
+from autohedge.config.monitoring import MonitoringSettings
 from autohedge.config.schedule import CronLine
 from autohedge.config.tokens import TokenSettings, TokenTables, allow_tokens
 from autohedge.domain.tokens import SOL, USDC, canonical_symbol
@@ -135,6 +136,7 @@ class Settings(Section):
     guard: GuardSettings = GuardSettings()
     ledger: LedgerSettings = LedgerSettings()
     services: ServiceSettings = ServiceSettings()
+    monitoring: MonitoringSettings = MonitoringSettings()
 
     @cached_property
     def policy(self) -> Policy:

@@ -1,5 +1,6 @@
-"""Sends each alert to the log and to Sentry, once in a while for as long as its cause lasts."""
+"""Sends each alert to the log, Sentry and the phone, now and then while its cause lasts."""
 
+from collections import Counter
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from threading import Lock
@@ -7,6 +8,7 @@ from threading import Lock
 from loguru import logger
 
 from autohedge.config.secrets import Secrets
+from autohedge.daemon.phone import Phone
 from autohedge.daemon.scrubbing import Scrubber
 from autohedge.domain.alerts import ADVICE, Alert, AlertKind
 from autohedge.domain.clock import Clock
@@ -24,20 +26,27 @@ class _Group:
     held_back: int = 0
 
 
+def error_text(error: BaseException) -> str:
+    return str(error) if isinstance(error, AutoHedgeError | OSError) else repr(error)
+
+
 class Alerts:
-    def __init__(self, secrets: Secrets, scrubber: Scrubber, clock: Clock) -> None:
+    def __init__(self, secrets: Secrets, scrubber: Scrubber, clock: Clock, account: str) -> None:
         self._scrubber = scrubber
         self._clock = clock
         self._lock = Lock()
         self._groups: dict[tuple[str, ...], _Group] = {}
+        self.sent = Counter[AlertKind]()
+        urls = secrets.apprise_urls
+        self._phone = Phone(urls.get_secret_value(), account) if urls else None
         self._sentry = None
         if secrets.sentry_dsn:
             from autohedge.daemon.sentry import Sentry  # most accounts never need the SDK
 
             try:
-                self._sentry = Sentry(secrets.sentry_dsn.get_secret_value(), scrubber)
+                self._sentry = Sentry(secrets.sentry_dsn.get_secret_value(), scrubber, account)
             except ValueError:
-                logger.error("SENTRY_DSN is not a valid DSN, so alerts reach only this log")
+                logger.error("SENTRY_DSN is not a valid DSN, so no alert reaches Sentry")
 
     def __call__(self, alert: Alert) -> None:
         with logger.catch(message="An alert could not be sent"):
@@ -46,12 +55,18 @@ class Alerts:
     def exception(self, error: BaseException, subject: str = "") -> None:
         """Errors of different types are different alerts, even with one subject."""
         with logger.catch(message="An alert could not be sent"):
-            text = str(error) if isinstance(error, AutoHedgeError) else repr(error)
+            text = error_text(error)
             message = f"{subject} failed: {text}" if subject else text
             self._send(Alert(AlertKind.ERROR, message, subject), error)
 
+    def check_in(self, every_minutes: int, *, is_ok: bool) -> None:
+        if self._sentry:
+            self._sentry.check_in(every_minutes, is_ok=is_ok)
+
     def close(self) -> None:
         """Gives waiting alerts a few seconds to leave."""
+        if self._phone:
+            self._phone.close()
         if self._sentry:
             with logger.catch(message="Alerts could not be flushed"):
                 self._sentry.close()
@@ -61,7 +76,10 @@ class Alerts:
         message = printable(self._scrubber(alert.message), MESSAGE_CHARS_MAX)
         log = logger.bind(alert=alert.kind.value)
         if not (advice := ADVICE.get(alert.kind)):
+            self.sent[alert.kind] += 1
             log.info("{}", message)
+            if self._phone:
+                self._phone.send(message, is_alert=False)
             return
         key = (alert.kind.value, alert.subject, *([type(error).__name__] if error else []))
         held_back = self._admit(key)
@@ -70,6 +88,9 @@ class Alerts:
         if held_back:
             message += f" (and {held_back} more like it)"
         text = f"{message.rstrip('.')}. {advice}"
+        self.sent[alert.kind] += 1
+        if self._phone:
+            self._phone.send(f"ALERT {alert.kind}: {text}", is_alert=True)
         if self._sentry:
             self._sentry.send(text, key, error)
         unexpected = None if isinstance(error, AutoHedgeError) else error

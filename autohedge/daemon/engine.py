@@ -17,7 +17,8 @@ from autohedge.execution.paper import PaperVenue
 from autohedge.execution.switch import KillSwitch
 from autohedge.execution.venue import Venue
 from autohedge.ledger.sqlite import Ledger
-from autohedge.market.wiring import build_jupiter, build_market
+from autohedge.market.live import LiveMarket
+from autohedge.market.wiring import build_jupiter, build_market, retune_market
 from autohedge.trading.account import open_ledger
 from autohedge.trading.broker import Broker
 from autohedge.trading.context import Context
@@ -34,8 +35,14 @@ class Engine:
     ledger: Ledger
     broker: Broker
     guard: Guard
-    stop_waiting: Callable[[], None]  # wakes entries that are queued for a request
+    market: LiveMarket
     keeper: "Keeper | None" = None  # live only
+
+    def adopt_settings(self, settings: Settings) -> None:
+        self.context.settings = settings
+        retune_market(self.market, settings)
+        if self.keeper:
+            self.keeper.settler.policy = self.keeper.reconciler.policy = settings.policy
 
     def guard_until(self, is_over: Callable[[], bool]) -> None:
         """For a command that sells while no daemon runs."""
@@ -80,4 +87,4 @@ def open_engine(
         executor = Executor(venue, ledger, clock, alert)
         context = Context(settings, clock, ledger, market, executor, switch, alert, read_mint)
         broker = Broker(context)
-        yield Engine(context, ledger, broker, Guard(context, broker), market.close, keeper)
+        yield Engine(context, ledger, broker, Guard(context, broker), market, keeper)

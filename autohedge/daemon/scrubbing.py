@@ -15,6 +15,7 @@ from autohedge.config.secrets import Secrets
 MASK = "[secret]"
 _SECRET_CHARS_MIN = 4  # anything shorter is a placeholder, and would blot out ordinary words
 _URL_PIECE_CHARS_MIN = 8  # likewise "rpc" or "solana" in a path
+_LONG_WORD = re.compile(rf"[\w-]{{{_URL_PIECE_CHARS_MIN},}}")
 _KEY_CHARS_MAX = 4096
 _SEED_BYTES = 32  # the secret half of a key; the other half is the wallet's address
 _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
@@ -23,10 +24,14 @@ _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
 class Scrubber:
     def __init__(self, secrets: Secrets) -> None:
         values = [each.get_secret_value() for _, each in secrets if isinstance(each, SecretStr)]
+        phone_urls = _phone_urls(secrets)
+        values += phone_urls
         key_texts = list(_key_texts(secrets))
         keys = {part for text in key_texts for key in _decodings(text) for part in _parts(key)}
         texts = {*values, *key_texts}
         texts.update(piece for value in values for piece in _url_secrets(value.strip()))
+        # Such a URL may hold its token anywhere, even as the host.
+        texts.update(word for url in phone_urls for word in _LONG_WORD.findall(url))
         texts.update(spelling for key in keys for spelling in _spellings(key))
         forms = {form for text in texts for form in _escapings(text.strip())}
         patterns = [re.escape(form) for form in forms if len(form) >= _SECRET_CHARS_MIN]
@@ -37,6 +42,11 @@ class Scrubber:
 
     def __call__(self, text: str) -> str:
         return self._pattern.sub(MASK, text) if self._pattern else text
+
+
+def _phone_urls(secrets: Secrets) -> list[str]:
+    urls = secrets.apprise_urls.get_secret_value() if secrets.apprise_urls else ""
+    return re.split(r"[\s,]+(?=\w+://)", urls) if urls else []
 
 
 def _key_texts(secrets: Secrets) -> Iterator[str]:

@@ -1,21 +1,27 @@
 """A Sentry client that sends only what it is handed: no locals, source, breadcrumbs or host."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import sentry_sdk
+from sentry_sdk.crons import capture_checkin
 from sentry_sdk.utils import event_from_exception
 
 from autohedge.daemon.scrubbing import Scrubber
 
 FLUSH_SECONDS_MAX = 3
 QUEUED_EVENTS_MAX = 100
+_CHECK_IN_MARGIN_MINUTES = 3  # room for a restart
+_SLUG_CHARS_MAX = 50
 
 
 class Sentry:
-    def __init__(self, dsn: str, scrubber: Scrubber) -> None:
+    def __init__(self, dsn: str, scrubber: Scrubber, account: str) -> None:
         """Raises ValueError for a malformed DSN."""
         self._scrubber = scrubber
+        self._account = account
+        self._monitor = re.sub("[^a-z0-9]+", "-", f"autohedge {account}".lower()).strip("-")
         # Not a Client of our own: stack frames obey the global client's options, and its
         # default is to send every local variable.
         sentry_sdk.init(
@@ -36,9 +42,21 @@ class Sentry:
     def send(self, text: str, group: Sequence[str], error: BaseException | None) -> None:
         """Queues the event for the SDK's own thread, which drops it if the queue is full."""
         event: Any = event_from_exception(error)[0] if error else {}
-        event.update(message=text, level="error", fingerprint=list(group), tags={"kind": group[0]})
+        tags = {"kind": group[0], "account": self._account}
+        event.update(message=text, level="error", fingerprint=[*group, self._account], tags=tags)
         # Also scrubbed here, before the SDK shortens long strings.
         self._client.capture_event(self._scrub(event))
+
+    def check_in(self, every_minutes: int, *, is_ok: bool) -> None:
+        """The first one creates the cron monitor. Sentry raises an issue when they stop coming."""
+        capture_checkin(
+            self._monitor[:_SLUG_CHARS_MAX],
+            status="ok" if is_ok else "error",
+            monitor_config={
+                "schedule": {"type": "interval", "value": every_minutes, "unit": "minute"},
+                "checkin_margin": _CHECK_IN_MARGIN_MINUTES,
+            },
+        )
 
     def close(self) -> None:
         self._client.close(timeout=FLUSH_SECONDS_MAX)

@@ -1,7 +1,7 @@
-"""The daemon's life: start, run until told to stop, and say what is left unguarded."""
+"""The daemon's life: start, run and reload until told to stop, and say what is left unguarded."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import timedelta
 from functools import partial
 
@@ -11,14 +11,19 @@ from autohedge.agents.wiring import build_desk
 from autohedge.config.home import Home
 from autohedge.config.secrets import Secrets
 from autohedge.config.settings import Settings
-from autohedge.daemon.alerts import Alerts
+from autohedge.daemon.alerts import Alerts, error_text
 from autohedge.daemon.engine import Engine, open_engine
+from autohedge.daemon.pulse import PUBLISH_EVERY, Pulse
+from autohedge.daemon.reloading import describe_changes, read_new_settings
 from autohedge.daemon.scheduler import Scheduler
+from autohedge.daemon.summary import LOOK_EVERY, send_daily_summary
 from autohedge.domain.alerts import Alert, AlertKind
 from autohedge.domain.errors import LedgerError
+from autohedge.domain.market import NewsSource
 from autohedge.domain.money import dollars_text
 from autohedge.execution.home_lock import DAEMON
-from autohedge.ledger.records import Run
+from autohedge.ledger.books import Books
+from autohedge.ledger.records import Event, Run
 from autohedge.ledger.retention import prune
 from autohedge.market.wiring import build_news
 from autohedge.trading.cycle import Cycle
@@ -31,10 +36,21 @@ _PRUNE_EVERY = timedelta(minutes=5)
 
 
 class Service:
-    def __init__(self, engine: Engine, cycle: Cycle, alerts: Alerts) -> None:
+    def __init__(
+        self, home: Home, secrets: Secrets, engine: Engine, news: NewsSource, alerts: Alerts
+    ) -> None:
         self.engine = engine
-        self.cycle = cycle
+        self._home = home
+        self._secrets = secrets
         self._alerts = alerts
+        self._pulse = Pulse(home.path, alerts)
+        self._build_desk = partial(build_desk, secrets=secrets, news=news)
+        settings = engine.context.settings
+        self.cycle = Cycle(engine.context, engine.broker, self._build_desk(settings.agents))
+        self._scheduler = Scheduler(settings.timezone, self._report_error)
+
+    def close(self) -> None:
+        self.cycle.desk.close()
 
     def run_once(self) -> list[Run]:
         """The guard goes first, because no entry is allowed on old marks."""
@@ -42,7 +58,7 @@ class Service:
         if keeper:
             keeper.recover()
         engine.guard.round()
-        self._introduce()
+        self._introduce(engine.ledger.read())
         watch_resting_orders(engine.context, engine.broker)
         runs = [self.cycle.run(watchlist) for watchlist in engine.context.settings.watchlist]
         if keeper:
@@ -51,30 +67,90 @@ class Service:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        engine, settings = self.engine, self.engine.context.settings
+        engine, scheduler = self.engine, self._scheduler
         if keeper := engine.keeper:
             keeper.recover()
-        engine.guard.round()
-        scheduler = Scheduler(settings.timezone, self._report_error)
-        scheduler.every("guard", settings.guard.every, engine.guard.round)
-        scheduler.start()
-        try:
+        self._guard_round()
+        self._pulse.publish()
+        with ExitStack() as stack:
+            stack.callback(self._stop)
+            scheduler.every("pulse", PUBLISH_EVERY, self._pulse.publish)
             if keeper:
                 scheduler.every("settlement", keeper.settle_every, keeper.settle)
-                scheduler.every("reconciliation", settings.guard.every, keeper.round)
-            self._introduce()
-            watch = partial(watch_resting_orders, engine.context, engine.broker)
-            scheduler.every("resting orders", settings.guard.every, watch)
             scheduler.every("retention", _PRUNE_EVERY, self._prune)
-            last_started = engine.ledger.read().run_started_at
-            scheduler.set_watchlists(settings.watchlist, self.cycle.run, last_started)
+            summarise = partial(send_daily_summary, engine.context, engine.ledger)
+            scheduler.every("daily summary", LOOK_EVERY, summarise)
+            books = engine.ledger.read()
+            self._introduce(books)
+            self._schedule(books)
+            scheduler.start()
+            self._serve_pages(stack)
             yield
-        finally:
-            scheduler.stop(self._interrupt_runs)
-            with suppress(LedgerError):
-                if alert := unprotected_alert(engine.ledger.read(), "the daemon has stopped"):
-                    self._alerts(alert)
-            logger.info("Stopped.")
+
+    def reload(self) -> bool:
+        """Applies the edited config whole, or else none of it."""
+        try:
+            self._reload()
+        except Exception as error:  # whatever went wrong, the guard must go on
+            why = error_text(error)
+            logger.warning("The reload was rejected.")  # a repeated alert is held back
+            self._alerts(Alert(AlertKind.RELOAD_REJECTED, f"Nothing was reloaded: {why}", why))
+            return False
+        return True
+
+    def _reload(self) -> None:
+        context, old_desk = self.engine.context, self.cycle.desk
+        old = context.settings
+        new = read_new_settings(self._home, old, self._secrets)
+        desk = old_desk if new.agents == old.agents else self._build_desk(new.agents)
+        changes = "; ".join(describe_changes(old, new)) or "nothing changed"
+        with context.store.edit() as books:
+            books.journal.append(Event(context.clock.now(), "reload", changes))
+        self.engine.adopt_settings(new)
+        self.cycle.desk = desk
+        logger.info("Reloaded: {}", changes)
+        self._introduce(books)
+        self._schedule(books)
+        if desk is not old_desk:
+            old_desk.close()
+
+    def _schedule(self, books: Books) -> None:
+        """The jobs that follow the config."""
+        engine, scheduler, settings = self.engine, self._scheduler, self.engine.context.settings
+        scheduler.every("guard", settings.guard.every, self._guard_round)
+        if engine.keeper:
+            scheduler.every("reconciliation", settings.guard.every, engine.keeper.round)
+        watch = partial(watch_resting_orders, engine.context, engine.broker)
+        scheduler.every("resting orders", settings.guard.every, watch)
+        scheduler.set_watchlists(settings.watchlist, self.cycle.run, books.run_started_at)
+
+    def _guard_round(self) -> None:
+        self.engine.guard.round()
+        self._pulse.round_finished(self.engine.context.settings.guard.every)
+
+    def _serve_pages(self, stack: ExitStack) -> None:
+        context = self.engine.context
+        address, port = context.settings.monitoring.address, context.settings.monitoring.port
+        if port is None:
+            return
+        from autohedge.daemon.pages import serving_pages  # most accounts never need Prometheus
+
+        try:
+            stack.enter_context(
+                serving_pages(self.engine.ledger.path, context, self._pulse, self._alerts)
+            )
+        except OSError as error:  # no reason to leave positions without their stops
+            message = f"Trading goes on, but {address} port {port} is not served: {error.strerror}"
+            self._alerts(Alert(AlertKind.ERROR, message, "monitoring"))
+        else:
+            logger.info("Serving /, /healthz and /metrics on {} port {}.", address, port)
+
+    def _stop(self) -> None:
+        self._scheduler.stop(self._interrupt_runs)
+        with suppress(LedgerError):
+            if alert := unprotected_alert(self.engine.ledger.read(), "the daemon has stopped"):
+                self._alerts(alert)
+        logger.info("Stopped.")
 
     def _prune(self) -> None:
         context = self.engine.context
@@ -82,11 +158,11 @@ class Service:
 
     def _interrupt_runs(self) -> None:
         self.cycle.desk.close()
-        self.engine.stop_waiting()
+        self.engine.market.close()  # wakes entries that are queued for a request
 
-    def _introduce(self) -> None:
+    def _introduce(self, books: Books) -> None:
         context, desk = self.engine.context, self.cycle.desk.label
-        settings, books = context.settings, context.store.read()
+        settings = context.settings
         status = status_of(settings, books, context.switch.state(), True, desk, context.clock.now())
         logger.info(
             "Trading in {} mode, {}. Desk: {}. Equity {}, of which {} can be invested ({}).",
@@ -113,7 +189,9 @@ class Service:
 def open_service(
     home: Home, settings: Settings, secrets: Secrets, alerts: Alerts
 ) -> Iterator[Service]:
-    with open_engine(home, settings, secrets, alerts, DAEMON) as engine:
-        news = build_news(settings, secrets, engine.context.clock)
-        with closing(news), closing(build_desk(settings.agents, secrets, news)) as desk:
-            yield Service(engine, Cycle(engine.context, engine.broker, desk), alerts)
+    with (
+        open_engine(home, settings, secrets, alerts, DAEMON) as engine,
+        closing(build_news(settings, secrets, engine.context.clock)) as news,
+        closing(Service(home, secrets, engine, news, alerts)) as service,
+    ):
+        yield service

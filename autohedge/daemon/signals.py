@@ -1,17 +1,31 @@
-"""Turns SIGTERM and Ctrl-C into a request to stop."""
+"""Turns SIGTERM and Ctrl-C into a request to stop, and SIGHUP into one to reload."""
 
 import signal
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
 from threading import Event
 
 
 def stop_on_signals() -> Event:
-    """Call from the main thread. A second signal ends the process at once."""
     stop = Event()
+    _on_stop(stop.set)
+    return stop
+
+
+def reload_requests() -> Iterator[bool]:
+    """Yields for each SIGHUP, and ends on a request to stop."""
+    requests: SimpleQueue[bool] = SimpleQueue()  # safe to fill from a signal handler
+    signal.signal(signal.SIGHUP, lambda _number, _frame: requests.put(True))
+    _on_stop(lambda: requests.put(False))
+    return iter(requests.get, False)
+
+
+def _on_stop(stop: Callable[[], None]) -> None:
+    """Call from the main thread. A second signal ends the process at once."""
 
     def request_stop(number: int, _frame: object) -> None:
         signal.signal(number, signal.SIG_DFL)
-        stop.set()
+        stop()
 
     signal.signal(signal.SIGTERM, request_stop)
     signal.signal(signal.SIGINT, request_stop)
-    return stop

@@ -23,7 +23,10 @@ class AlertKind(StrEnum):
     LOW_SOL = "low_sol"
     UNMANAGED = "unmanaged"
     NO_NODE = "no_node"
+    GUARD_STALLED = "guard_stalled"
+    RELOAD_REJECTED = "reload_rejected"
     FILL = "fill"
+    DAILY_SUMMARY = "daily_summary"
 
 
 ADVICE = {
@@ -65,7 +68,12 @@ ADVICE = {
         "SYMBOL`, or leave it."
     ),
     AlertKind.NO_NODE: "No swap, not even a stop, is signed without a node. Check SOLANA_RPC_URL.",
+    AlertKind.GUARD_STALLED: "No stop is being watched. Read the log, and restart the daemon.",
+    AlertKind.RELOAD_REJECTED: (
+        "The old config stays in force. Mend the file and reload again, before any restart."
+    ),
     AlertKind.FILL: "",
+    AlertKind.DAILY_SUMMARY: "",
 }
 """A kind with no advice is a notice: it goes to the log and the phone, and not to Sentry."""
 

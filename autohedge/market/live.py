@@ -58,6 +58,10 @@ class LiveMarket:
                 self._profiles[mint] = now + reuse, found.get(mint)
         return {mint: profile for mint in mints if (profile := self._profiles[mint][1])}
 
+    def keep_pace(self, guard_requests_per_minute: int, price_reuse: timedelta) -> None:
+        self._jupiter.budget.reserve_for_guard(guard_requests_per_minute)
+        self._prices.reuse = price_reuse
+
     def close(self) -> None:
         """Wakes every entry that waits for a slot. Jupiter stays open for exits."""
         self._jupiter.budget.close()

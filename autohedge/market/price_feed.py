@@ -36,7 +36,7 @@ class PriceFeed:
     def __init__(self, jupiter: Jupiter, clock: Clock, reuse: timedelta) -> None:
         self._jupiter = jupiter
         self._clock = clock
-        self._reuse = reuse
+        self.reuse = reuse
         self._slots = SlotClock(clock.now())
         self._last: dict[str, Price] = {}
         self._answers: dict[str, tuple[datetime, Price | None]] = {}
@@ -55,7 +55,7 @@ class PriceFeed:
 
     def _is_recent(self, mint: str) -> bool:
         answer = self._answers.get(mint)
-        return answer is not None and timedelta() <= self._clock.now() - answer[0] < self._reuse
+        return answer is not None and timedelta() <= self._clock.now() - answer[0] < self.reuse
 
     def _record(self, asked: Collection[str], listed: Mapping[str, ListedPrice]) -> None:
         now = self._clock.now()

@@ -17,24 +17,33 @@ from autohedge.market.news import News
 
 def build_jupiter(settings: Settings, secrets: Secrets) -> Jupiter:
     services = settings.services
-    polls_per_minute = math.ceil(timedelta(minutes=1) / settings.guard.every)
-    requests_per_poll = math.ceil((len(settings.policy.tokens) + 1) / PRICE_BATCH)  # with SOL
-    budget = RequestBudget(
-        services.jupiter_requests_per_minute, polls_per_minute * requests_per_poll
-    )
+    budget = RequestBudget(services.jupiter_requests_per_minute, _guard_per_minute(settings))
     return Jupiter(services.jupiter_url, _reveal(secrets.jupiter_api_key), budget)
 
 
 def build_market(settings: Settings, jupiter: Jupiter, clock: Clock) -> LiveMarket:
     services = settings.services
     gecko = Gecko(services.candles_url, services.candle_requests_per_minute)
-    price_reuse = min(PRICE_REUSE, settings.guard.every)
-    return LiveMarket(jupiter, gecko, services.candle_interval, clock, price_reuse)
+    return LiveMarket(jupiter, gecko, services.candle_interval, clock, _price_reuse(settings))
+
+
+def retune_market(market: LiveMarket, settings: Settings) -> None:
+    """After a change to the guard's interval or to the tokens that it polls."""
+    market.keep_pace(_guard_per_minute(settings), _price_reuse(settings))
 
 
 def build_news(settings: Settings, secrets: Secrets, clock: Clock) -> News:
     services = settings.services
     return News(services.news_feeds, services.exa_url, _reveal(secrets.exa_api_key), clock)
+
+
+def _guard_per_minute(settings: Settings) -> int:
+    polls_per_minute = math.ceil(timedelta(minutes=1) / settings.guard.every)
+    return polls_per_minute * math.ceil((len(settings.policy.tokens) + 1) / PRICE_BATCH)  # with SOL
+
+
+def _price_reuse(settings: Settings) -> timedelta:
+    return min(PRICE_REUSE, settings.guard.every)
 
 
 def _reveal(secret: SecretStr | None) -> str | None:

@@ -52,7 +52,7 @@ def logged():
 def start(dsn):
     secrets = Secrets(sentry_dsn=dsn, openai_api_key=CANARY)
     clock = ManualClock(datetime(2026, 1, 1, tzinfo=UTC))
-    return Alerts(secrets, Scrubber(secrets), clock), clock
+    return Alerts(secrets, Scrubber(secrets), clock, "main"), clock
 
 
 def test_alerts_are_limited_by_kind_and_subject_and_notices_only_logged(collector, logged):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -54,6 +55,11 @@ def sandbox_home(folder, mode="paper", model="rules", **options):
     with Sandbox(Tape.generated(0), mode, **options) as sandbox:
         write_home(sandbox, folder, model)
         yield sandbox
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def wait_for(condition, seconds=60):

@@ -1,0 +1,25 @@
+"""`health`."""
+
+import sys
+
+import click
+
+from autohedge.cli.options import current_home, home_options, json_option, print_json
+from autohedge.daemon.health import health_of, read_beat
+
+
+@click.command()
+@home_options
+@json_option
+def health(as_json: bool) -> None:
+    """Exit 0 if a daemon is running and its guard is finishing its rounds, and 1 if not."""
+    folder = current_home().path
+    found = health_of(folder, read_beat(folder))
+    if as_json:
+        print_json(found.as_json())
+    elif found.problem:
+        click.echo(f"Unhealthy: {found.problem} ({folder}).")
+    else:
+        switch = "" if found.switch == "active" else f" The account is {found.switch}."
+        click.echo(f"Healthy: the last guard round ended {found.guard_age_seconds} s ago.{switch}")
+    sys.exit(1 if found.problem else 0)

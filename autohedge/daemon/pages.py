@@ -1,0 +1,79 @@
+"""What the monitoring server shows: health, metrics, and the report as a live page."""
+
+import json
+import math
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from http import HTTPStatus
+from pathlib import Path
+from tempfile import TemporaryFile
+from threading import BoundedSemaphore, Lock
+from typing import IO
+
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
+
+from autohedge.daemon.alerts import Alerts
+from autohedge.daemon.errands import Errands
+from autohedge.daemon.health import health_of
+from autohedge.daemon.metrics import Metrics
+from autohedge.daemon.pulse import Pulse
+from autohedge.daemon.server import CONNECTIONS_MAX, Page, Server
+from autohedge.domain.errors import AutoHedgeError
+from autohedge.trading.context import Context
+
+REFRESH_SECONDS = 60
+REUSE_SECONDS = 10
+DRAW_SECONDS_MAX = 120
+
+
+@contextmanager
+def serving_pages(
+    ledger_file: Path, context: Context, pulse: Pulse, alerts: Alerts
+) -> Iterator[None]:
+    def healthz() -> Page:
+        health = health_of(ledger_file.parent, pulse.beat)
+        status = HTTPStatus.SERVICE_UNAVAILABLE if health.problem else HTTPStatus.OK
+        return Page(json.dumps(health.as_json()).encode(), "application/json", status)
+
+    def metrics() -> Page:
+        return Page(Metrics(context, pulse, alerts).text(), CONTENT_TYPE_PLAIN_0_0_4)
+
+    with TemporaryFile() as kept, closing(Errands()) as errands:
+        report = _LiveReport(ledger_file, errands, kept)
+        pages = {"/": report.page, "/healthz": healthz, "/metrics": metrics}
+        with closing(Server(context.settings.monitoring, pages)):
+            yield
+
+
+class _LiveReport:
+    """Drawn on request, one at a time, and kept on disk rather than in memory."""
+
+    def __init__(self, ledger_file: Path, errands: Errands, kept: IO[bytes]) -> None:
+        self._ledger_file = ledger_file
+        self._errands = errands
+        self._kept = kept
+        self._drawn_at = -math.inf
+        self._lock = Lock()
+        self._readers = BoundedSemaphore(CONNECTIONS_MAX // 2)  # the rest are left for probes
+
+    def page(self) -> Page:
+        if not self._readers.acquire(blocking=False):
+            raise AutoHedgeError("too many are waiting for the report")
+        try:
+            with self._lock:
+                html = self._html()
+        finally:
+            self._readers.release()
+        return Page(html, "text/html; charset=utf-8", refresh_seconds=REFRESH_SECONDS)
+
+    def _html(self) -> bytes:
+        self._kept.seek(0)
+        if time.monotonic() - self._drawn_at < REUSE_SECONDS:
+            return self._kept.read()
+        module, path = "autohedge.daemon.report_main", str(self._ledger_file)
+        html = self._errands.run(module, path, DRAW_SECONDS_MAX)
+        self._kept.write(html)
+        self._kept.truncate()
+        self._drawn_at = time.monotonic()
+        return html

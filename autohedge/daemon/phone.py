@@ -1,0 +1,95 @@
+"""Carries alerts and notices to the services in APPRISE_URLS, without making anyone wait.
+
+Apprise runs in a process of its own for each batch. That gives it a hard deadline, and keeps its
+plugins out of the daemon's memory.
+"""
+
+import json
+from collections import deque
+from threading import Condition, Thread
+
+from loguru import logger
+
+from autohedge.daemon.errands import Errands
+from autohedge.domain.errors import AutoHedgeError
+
+WAITING_MAX = 100  # of alerts, and again of notices, so that fills cannot push out an alert
+BATCH_MAX = 20
+GAP_SECONDS = 5.0
+RETRY_SECONDS = 60.0
+SEND_SECONDS_MAX = 60.0
+FLUSH_SECONDS_MAX = 15.0
+# Chat services act on these even in plain text: a mention, a tag, a masked link, a bare link.
+_DEFUSED = {"@": "＠", "<": "‹", "](": "] (", "://": "[:]//"}
+
+
+class Phone:
+    def __init__(self, urls: str, account: str) -> None:
+        self._urls = urls
+        self._title = _defuse(f"AutoHedge {account}")
+        self._alerts: deque[str] = deque(maxlen=WAITING_MAX)
+        self._notices: deque[str] = deque(maxlen=WAITING_MAX)
+        self._changed = Condition()
+        self._closing = False
+        self._errands = Errands()
+        self._thread = Thread(target=self._serve, name="phone", daemon=True)
+        self._thread.start()
+
+    def send(self, text: str, *, is_alert: bool) -> None:
+        with self._changed:
+            (self._alerts if is_alert else self._notices).append(_defuse(text))
+            self._changed.notify()
+
+    def close(self) -> None:
+        with self._changed:
+            self._closing = True
+            self._changed.notify()
+        self._thread.join(FLUSH_SECONDS_MAX)
+        self._errands.close()
+
+    def _serve(self) -> None:
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._alerts or self._notices or self._closing)
+                alerts, notices = _take(self._alerts), _take(self._notices)
+                is_last_try = self._closing
+            if not alerts and not notices:
+                return
+            delivered = self._deliver(alerts, notices)
+            if not delivered and is_last_try:
+                return
+            with self._changed:
+                if not delivered:
+                    self._alerts = deque([*alerts, *self._alerts], WAITING_MAX)
+                    self._notices = deque([*notices, *self._notices], WAITING_MAX)
+                pause_seconds = GAP_SECONDS if delivered else RETRY_SECONDS
+                self._changed.wait_for(lambda: self._closing, pause_seconds)
+
+    def _deliver(self, alerts: list[str], notices: list[str]) -> bool:
+        """Whether any service took it. Trying again for the others would repeat it there."""
+        message = {
+            "urls": self._urls,
+            "title": self._title,
+            "body": "\n".join([*alerts, *notices]),
+            "is_alert": bool(alerts),
+        }
+        try:
+            answer = self._errands.run("autohedge.daemon.phone_main", message, SEND_SECONDS_MAX)
+        except AutoHedgeError as error:
+            logger.warning("Nothing reached APPRISE_URLS: {}", error)
+            return False
+        problems: list[str | None] = json.loads(answer)
+        for number, problem in enumerate(problems, 1):
+            if problem:
+                logger.warning("URL {} of APPRISE_URLS {}", number, problem)
+        return None in problems
+
+
+def _take(waiting: deque[str]) -> list[str]:
+    return [waiting.popleft() for _ in range(min(len(waiting), BATCH_MAX))]
+
+
+def _defuse(text: str) -> str:
+    for live, inert in _DEFUSED.items():
+        text = text.replace(live, inert)
+    return text

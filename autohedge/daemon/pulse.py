@@ -1,0 +1,56 @@
+"""Passes word of finished guard rounds to systemd, Sentry and `autohedge health`."""
+
+import math
+import time
+from contextlib import suppress
+from datetime import timedelta
+from pathlib import Path
+
+from autohedge.daemon import systemd
+from autohedge.daemon.alerts import Alerts
+from autohedge.daemon.health import Beat, write_beat
+from autohedge.domain.alerts import Alert, AlertKind
+
+PUBLISH_EVERY = timedelta(seconds=1)
+CHECK_IN_SECONDS = 60
+
+
+class Pulse:
+    """The guard only notes the time. Another thread does the telling, which might block."""
+
+    def __init__(self, folder: Path, alerts: Alerts) -> None:
+        self._folder = folder
+        self._alerts = alerts
+        self.beat: Beat | None = None
+        self.rounds = 0
+        self._published: Beat | None = None
+        self._checked_in_at = -math.inf
+        self._write(None)  # an earlier daemon's beat says nothing about this one
+
+    def round_finished(self, guard_every: timedelta) -> None:
+        self.beat = Beat(time.monotonic(), guard_every.total_seconds())
+        self.rounds += 1
+
+    def publish(self) -> None:
+        if (beat := self.beat) is None:
+            return
+        is_new, self._published = beat != self._published, beat
+        # A guard that is resting between rounds is well, however long its interval.
+        if is_new or beat.age_seconds < beat.every_seconds:
+            systemd.feed_watchdog()
+        if is_new:
+            self._write(beat)
+            self._check_in(beat, is_ok=True)
+        elif beat.is_stalled:
+            message = f"The guard has finished no round for {beat.age_seconds:.0f} s."
+            self._alerts(Alert(AlertKind.GUARD_STALLED, message))
+            self._check_in(beat, is_ok=False)
+
+    def _check_in(self, beat: Beat, *, is_ok: bool) -> None:
+        if time.monotonic() - self._checked_in_at >= CHECK_IN_SECONDS:
+            self._checked_in_at = time.monotonic()
+            self._alerts.check_in(math.ceil(beat.every_seconds / 60), is_ok=is_ok)
+
+    def _write(self, beat: Beat | None) -> None:
+        with suppress(OSError):  # `health` then fails, as it should on a full disk
+            write_beat(self._folder, beat)
