@@ -74,6 +74,7 @@ class Jupiter:
         slippage_bps: int,
         lane: Lane,
         taker: str | None = None,
+        priority_lamports_max: int | None = None,
     ) -> Quote:
         """Moves no money. The quote holds what Jupiter answered, which may not be what we asked."""
         params: dict[str, str | int] = {
@@ -86,6 +87,8 @@ class Jupiter:
         }
         if taker:
             params["taker"] = taker
+        if priority_lamports_max:
+            params |= {"priorityFeeLamports": priority_lamports_max, "broadcastFeeType": "maxCap"}
         reply = self._get("/swap/v2/order", params, lane)
         if reply.status == httpx.codes.BAD_REQUEST:
             cause = self.http.scrub(reply.body.decode(errors="replace"))

@@ -46,7 +46,8 @@ def build_live(
     with ledger.edit() as books:
         books.awaits_reconciliation = True
     rehearser = Rehearser(node, wallet)
-    return LiveVenue(jupiter, rehearser, signer, sender, ledger, switch, clock, alert), Keeper(
+    venue = LiveVenue(jupiter, rehearser, signer, sender, ledger, policy, switch, clock, alert)
+    return venue, Keeper(
         Settler(node, wallet, ledger, policy, clock, alert),
         Reconciler(node, wallet, ledger, market, policy, clock, alert),
         sender,

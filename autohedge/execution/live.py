@@ -1,6 +1,7 @@
 """Swaps for real: simulate, judge, sign, store, and only then send."""
 
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 
 from autohedge.clients.jupiter import Jupiter
 from autohedge.domain.alerts import Alerter
@@ -20,7 +21,9 @@ from autohedge.ledger.books import Books
 from autohedge.ledger.holdings import sale_ceiling
 from autohedge.ledger.order_book import cancel_order, put_order, refuse_order
 from autohedge.ledger.store import Store
-from autohedge.risk.limits import Limits
+from autohedge.risk.limits import Limits, Policy
+
+_FEE_SPIKE_LASTS = timedelta(minutes=10)
 
 
 @dataclass
@@ -30,16 +33,29 @@ class LiveVenue:
     signer: Signer
     sender: Sender
     store: Store
+    policy: Policy
     switch: Switch
     clock: Clock
     alert: Alerter
+
+    def __post_init__(self) -> None:
+        self._fees_spiked_at: datetime | None = None
 
     @property
     def wallet(self) -> str:
         return self.signer.wallet
 
     def quote(self, spend: Amount, receive_mint: str, slippage_bps: int, lane: Lane) -> Quote:
-        return self.jupiter.order(spend, receive_mint, slippage_bps, lane, self.wallet)
+        """Once Jupiter's own fee is too high for an exit, the next exits name a lower one."""
+        now, spiked_at = self.clock.now(), self._fees_spiked_at
+        overrides = (each.limits for each in self.policy.tokens.values() if each.mint == spend.mint)
+        cap_lamports = next(overrides, self.policy.limits).max_exit_network_fee
+        names_fee = lane is Lane.EXIT and spiked_at and now - spiked_at < _FEE_SPIKE_LASTS
+        priority = cap_lamports // 2 if names_fee else None  # the rest is room for a tip
+        quote = self.jupiter.order(spend, receive_mint, slippage_bps, lane, self.wallet, priority)
+        if quote.network_fee_lamports > cap_lamports:
+            self._fees_spiked_at = now
+        return quote
 
     def swap(self, order: Order, quote: Quote, limits: Limits) -> None:
         books = self.store.read()

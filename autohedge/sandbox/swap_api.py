@@ -59,12 +59,14 @@ class SwapApi:
     `orders` counts the transactions built, by Hostile fault or None. `submissions` counts those
     that came back validly signed, in the same way. `on_submit`, if set, is called with each such
     transaction before it can land: the moment to check what the client has stored, or kill it.
+    `priority_lamports` is the fee that it picks when none is asked for.
     """
 
     def __init__(self, chain: Chain, market: Market, swaps: Swaps) -> None:
         self.orders = Counter[Hostile | None]()
         self.submissions = Counter[Hostile | None]()
         self.on_submit: Callable[[VersionedTransaction], object] | None = None
+        self.priority_lamports = _PRIORITY_LAMPORTS
         self._chain = chain
         self._market = market
         self._swaps = swaps
@@ -142,9 +144,9 @@ class SwapApi:
         slippage_bps = 0 if is_rfq else quotes.read_slippage_bps(request)
         plan = self._swaps.plan(quote, taker, quotes.minimum_out(quote, slippage_bps))
         plan.sponsor, plan.is_firm = sponsor, is_rfq
-        asked = request.integer("priorityFeeLamports", 10**10, default=_PRIORITY_LAMPORTS)
+        asked = request.integer("priorityFeeLamports", 10**10, default=self.priority_lamports)
         is_cap = request.query.get("broadcastFeeType") == "maxCap"
-        plan.priority_lamports = min(asked, _PRIORITY_LAMPORTS) if is_cap else asked
+        plan.priority_lamports = min(asked, self.priority_lamports) if is_cap else asked
         payer = str(plan.payer)
         return plan, quotes.quote_body(quote, slippage_bps, request) | {
             "taker": str(taker),

@@ -121,6 +121,19 @@ def test_node_that_cannot_simulate_means_nothing_is_signed(world, signings):
     assert not signings
 
 
+def test_fee_spike_refuses_entries_and_delays_a_stop_by_one_round(world):
+    world.trade("JUP", 100)
+    world.sandbox.jupiter.priority_lamports = 80_000_000
+
+    world.tick(JUP=0.5)
+    assert [reason.code for reason in world.last_order().reasons] == ["NETWORK_FEE"]
+    assert [reason.code for reason in world.trade("BONK", 100).reasons] == ["NETWORK_FEE"]
+
+    world.tick()
+    assert not world.books.positions
+    assert world.owner.swaps()[-1].fee_lamports < world.settings.limits.max_exit_network_fee
+
+
 def test_low_sol_blocks_entries_and_a_sponsored_stop_still_sells(world):
     world.trade("JUP", 100)
     world.owner.withdraw("SOL", world.owner.balances()["SOL"] - 2_000_000)

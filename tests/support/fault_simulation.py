@@ -9,6 +9,7 @@ from itertools import count
 from autohedge.domain.orders import NEXT_STATES, Order, OrderState
 from autohedge.domain.proposals import Side
 from autohedge.domain.tokens import SOL, USDC
+from autohedge.sandbox.faults import ExecuteFault
 from autohedge.trading.controls import request_close
 from tests.support.audit import audit
 from tests.support.live import PAST_EXPIRY_SECONDS, PRICES_USD, LiveWorld
@@ -67,8 +68,10 @@ class FaultSimulation(LiveWorld):
         self.start()
 
     def run(self, orders_signed):
+        """Goes on past that many if some point has not yet had its crash."""
+        self.faults.script("execute", *[ExecuteFault.REVERTS, ExecuteFault.NEVER_LANDS] * 3)
         self.faults.rate, self.may_crash = FAULT_RATE, True
-        while self.orders_signed < orders_signed:
+        while self.orders_signed < orders_signed or set(self.crashes) != CRASH_POINTS:
             try:
                 self._step()
             except Crash:
