@@ -31,8 +31,9 @@ def test_sending_before_storing_is_caught(tmp_path, monkeypatch):
             put_order(books, order)
 
     monkeypatch.setattr(LiveVenue, "_commit", send_then_store)
-    monkeypatch.setattr(fault_simulation, "CRASH_RATE", 0.1)
-    simulation = simulate(tmp_path, seed=0, orders_signed=20)
+    monkeypatch.setattr(fault_simulation, "CRASH_RATE", 0.5)
+    monkeypatch.setattr(fault_simulation, "CRASH_POINTS", {"after send"})
+    simulation = simulate(tmp_path, seed=0, orders_signed=15)
 
     with pytest.raises(AssertionError, match="one decision was bought twice"):
         simulation.judge()
