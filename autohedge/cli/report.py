@@ -22,6 +22,7 @@ from autohedge.ledger.records import EquityMark
 from autohedge.ledger.sqlite import Ledger
 from autohedge.market.candle_files import market_files, read_candles
 from autohedge.market.candles import Candles
+from autohedge.market.indicators import WINDOW
 from autohedge.report.comparisons import Comparisons
 from autohedge.report.decisions import DECISIONS_SHOWN
 from autohedge.report.findings import Findings, Strategy, examine
@@ -129,8 +130,9 @@ def _compare(
     if not candles:
         note += ", on candles built from the marks, and waited in cash for its indicators"
     try:
-        if not any(played.values()):
-            raise BadInputError("no candle has closed yet")
+        played = {symbol: each for symbol, each in played.items() if len(each) > WINDOW}
+        if not played:
+            raise BadInputError(f"too few candles, as it needs {WINDOW} before its first decision")
         equity = rules_equity(settings, played, first.time, first.equity_usd)
     except BadInputError as error:
         advice = "" if candles else " To use longer history, pass --data."

@@ -23,6 +23,6 @@ class Snapshot:
     def history(self, kind: type[R], *, last: int | None = None, **match: str) -> Iterator[R]:
         return SHELVES[kind].read(self._connection, last, None, match)
 
-    def query(self, sql: str, *parameters: object) -> CursorResult[Any]:
+    def query(self, sql: str, *parameters: object) -> CursorResult[*tuple[Any, ...]]:
         """For sums over more rows than are worth loading."""
         return self._connection.exec_driver_sql(sql, parameters)

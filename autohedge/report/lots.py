@@ -64,7 +64,8 @@ def closed_lots(trades: Iterable[Trade], transfers: Iterable[Transfer]) -> Itera
     """Needs the whole history, oldest first: a sale's lots may be years old."""
     held: defaultdict[str, deque[Leg]] = defaultdict(deque)
     moves = (each for each in transfers if each.position_raw)
-    for record in heapq.merge(trades, moves, key=_booking_order):
+    streams: list[Iterable[Trade | Transfer]] = [trades, moves]
+    for record in heapq.merge(*streams, key=_booking_order):
         token, enters, leg = _leg_of(record)
         queue = held[token.mint]
         if enters:

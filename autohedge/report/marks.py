@@ -42,7 +42,7 @@ class Marks:
 
     @cached_property
     def inflows_usd(self) -> Floats:
-        return np.diff(self.contributed_usd, prepend=0.0)
+        return self.contributed_usd - np.append(0.0, self.contributed_usd[:-1])
 
     @cached_property
     def growth(self) -> Floats:
@@ -87,7 +87,7 @@ class Marks:
 def read_marks(snapshot: Snapshot) -> Marks:
     """The present books are the last mark."""
     rows = snapshot.query(f"SELECT {UNIX_TIME}, {_FIGURES} FROM equity_marks ORDER BY number")
-    table = np.fromiter(map(tuple, rows), _ROW)
+    table: np.ndarray = np.fromiter(map(tuple, rows), _ROW)
     books = snapshot.books
     if len(table) and books.guarded_at:
         figures = (books.equity_usd, books.cash_usd, books.contributed_usd, books.day_pnl_usd)
@@ -100,7 +100,8 @@ def read_marks(snapshot: Snapshot) -> Marks:
 
 def _ratio(part: Floats, whole: Floats, otherwise: float) -> Floats:
     ratios = np.full(len(part), float(otherwise))
-    return np.divide(part, whole, out=ratios, where=whole >= float(DUST_USD))
+    np.divide(part, whole, out=ratios, where=whole >= float(DUST_USD))
+    return ratios
 
 
 def _midnight(day: date, zone: ZoneInfo) -> float:

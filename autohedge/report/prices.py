@@ -43,8 +43,8 @@ def recorded_prices(snapshot: Snapshot) -> dict[str, Series]:
 
 
 def closes(candles: Candles) -> Series:
-    """Each at the time that it became known, after the first open."""
-    times = np.concatenate([candles.start[:1], candles.start + candles.interval_seconds])
+    """The first open, then each close within its candle's last second, where a backtest ends."""
+    times = np.concatenate([candles.start[:1], candles.start + candles.interval_seconds - 0.5])
     return Series(times.astype(np.float64), np.concatenate([candles.open[:1], candles.close]))
 
 

@@ -46,7 +46,8 @@ def _known_usd(transfer: Transfer) -> Decimal | None:
 
 
 def _days_held(lot: Lot) -> Figure | None:
-    return lot.acquired.time and Figure(max(0, (lot.time - lot.acquired.time).days))
+    since = lot.acquired.time
+    return Figure(max(0, (lot.time - since).days)) if since else None
 
 
 SHEETS: dict[str, Columns] = {

@@ -141,8 +141,10 @@ def test_report_of_a_rules_backtest_agrees_with_it_and_with_its_own_rules_line(t
     assert "own marks" in (tmp_path / "run.html").read_text()
 
 
-def test_report_on_too_few_marks_says_why_the_rules_desk_is_missing(world):
-    world.tick(HOUR)
+@pytest.mark.parametrize("hours", [0, 2])
+def test_report_on_too_few_marks_says_why_the_rules_desk_is_missing(world, hours):
+    for _ in range(hours):
+        world.tick(HOUR)
 
     assert "Wrote" in invoke(world.home.path, "report")
     page = (world.home.path / "paper-report.html").read_text()

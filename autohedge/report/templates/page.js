@@ -54,12 +54,13 @@ function drawAccount() {
   ].filter(Boolean), dollars);
   draw("drawdown", [area("Drawdown", charts.drawdown, "down")], { ...share, autorangeoptions: { include: -0.001, maxallowed: 0 } });
   draw("exposure", [area("Invested", charts.exposure, "account")], { ...share, autorangeoptions: { include: 0.01, minallowed: 0 } });
+  const deepest = Math.min(-1, ...days.limit, ...days.lowest);
   const limit = line("Limit", { x: days.x, y: days.limit }, "down", { dash: "dot", shape: "hvh" });
   draw("days", [
     { type: "bar", name: "Lowest", x: days.x, y: days.lowest, marker: { color: `${colour("down")}55` } },
     { type: "bar", name: "Close", showlegend: false, x: days.x, y: days.pnl, marker: { color: days.pnl.map((usd) => colour(usd < 0 ? "down" : "up")) } },
     { ...limit, marker: { symbol: "line-ew-open", size: 120 } },
-  ], dollars, { barmode: "overlay", bargap: days.x.length > 90 ? 0 : 0.3 });
+  ], { ...dollars, nticks: 7, range: [1.1 * deepest, Math.max(-0.1 * deepest, 1.1 * Math.max(...days.pnl))] }, { barmode: "overlay", bargap: days.x.length > 90 ? 0 : 0.3 });
   if (days.x.length < 5) Plotly.relayout("days", { "xaxis.type": "category" });
 }
 
