@@ -6,12 +6,16 @@ import time
 from collections import Counter
 from datetime import UTC, datetime
 
+import numpy as np
 import pytest
 
 from autohedge.domain.orders import Order
 from autohedge.ledger.sqlite import Ledger
+from autohedge.sandbox.home import write_home
+from autohedge.sandbox.server import Sandbox
+from autohedge.sandbox.tape import Tape
 from tests.support.audit import audit
-from tests.support.processes import autohedge, books_in, daemon, sandbox_home, wait_for
+from tests.support.processes import autohedge, books_in, daemon, wait_for
 
 # Positions close after a moment and no breaker ends the run, so that orders are always in flight.
 BUSY = {
@@ -26,6 +30,18 @@ BUSY = {
     "AUTOHEDGE_WATCHLIST__SANDBOX__EVERY": "1s",
 }
 BLOCKS_PER_SECOND = 15  # a dropped order is proved dead in 13 s
+
+
+def endless_uptrend():
+    """A rising zigzag, which the rules desk wants to buy in every run."""
+    seconds = np.arange(10_000)
+    path = np.exp(0.00025 * seconds + 0.0012 * (seconds % 2))
+    rows = {}
+    for symbol, usd in {"SOL": 150, "JUP": 1, "BONK": 0.00002, "SPYx": 600}.items():
+        opens, closes = usd * path[:-1], usd * path[1:]
+        highs, lows = np.maximum(opens, closes), np.minimum(opens, closes)
+        rows[symbol] = np.column_stack([seconds[:-1], opens, highs, lows, closes, 1e6 / opens])
+    return Tape.from_rows(rows)
 
 
 def kill_once(home, sandbox, dice):
@@ -47,7 +63,8 @@ def kill_once(home, sandbox, dice):
 @pytest.mark.timeout(0)
 def test_hundred_sigkills_leave_one_swap_an_order_and_books_equal_to_the_chain(tmp_path):
     dice, kills_in_flight = random.Random(0), 0
-    with sandbox_home(tmp_path, "live", fault_rate=0.3) as sandbox:
+    with Sandbox(endless_uptrend(), "live", fault_rate=0.3) as sandbox:
+        write_home(sandbox, tmp_path)
         sandbox.chain.set_speed(BLOCKS_PER_SECOND)
         for _ in range(100):
             kill_once(tmp_path, sandbox, dice)
