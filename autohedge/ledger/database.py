@@ -10,8 +10,8 @@ from sqlalchemy import URL, Connection, Engine, create_engine, event
 from sqlalchemy.exc import DBAPIError, IntegrityError
 
 from autohedge.domain.errors import LedgerError
+from autohedge.ledger.untouched import WAIT_SECONDS
 
-WAIT_SECONDS = 30.0  # for another writer
 _LOG_BYTES_KEPT = 16 * 2**20  # the log swells while a backup or a report reads
 
 
