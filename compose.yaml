@@ -1,0 +1,25 @@
+# One account. docs/deploying.md has the first steps.
+services:
+  autohedge:
+    build: .
+    restart: unless-stopped
+    stop_grace_period: 2m
+    init: true
+    volumes:
+      - home:/data
+    env_file:
+      - path: .env
+        required: false
+    read_only: true
+    tmpfs:
+      - /tmp
+    cap_drop: [ALL]
+    security_opt:
+      - no-new-privileges:true
+    ulimits:
+      core: 0 # a dump would hold the key
+    logging:
+      driver: local # it rotates
+
+volumes:
+  home:

@@ -1,0 +1,104 @@
+"""Commands that root aims at the home of a service, which runs as a user with no privileges."""
+
+import os
+import pwd
+import subprocess
+import sys
+import sysconfig
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+
+from tests.support.processes import autohedge, autohedge_json, books_in, sandbox_home, wait_for
+
+pytestmark = pytest.mark.skipif(
+    sys.platform != "linux" or os.geteuid() != 0, reason="needs root on Linux"
+)
+
+NOBODY = pwd.getpwnam("nobody")
+AS_NOBODY = {"user": NOBODY.pw_uid, "group": NOBODY.pw_gid, "extra_groups": [], "cwd": "/"}
+
+
+@pytest.fixture
+def home():
+    with TemporaryDirectory() as folder:  # nobody may not enter pytest's own
+        yield Path(folder)
+
+
+def hand_over(home):
+    for path in (home, *home.rglob("*")):
+        os.chown(path, NOBODY.pw_uid, NOBODY.pw_gid)
+
+
+def owners(home):
+    return {path.name: path.lstat().st_uid for path in home.rglob("*")}
+
+
+def owned_by_others(home):
+    return [name for name, owner in owners(home).items() if owner != NOBODY.pw_uid]
+
+
+@contextmanager
+def daemon_of_nobody(home):
+    """The tests' own Python may be in root's home, so the system's is tried too."""
+    paths = [os.environ["PYTHONPATH"], Path(__file__).parents[2], sysconfig.get_path("purelib")]
+    options = AS_NOBODY | {"env": os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}}
+    for python in (sys.executable, "/usr/bin/python{}.{}".format(*sys.version_info)):
+        probe = ["env", python, "-c", "import autohedge, pydantic_core"]
+        if subprocess.run(probe, capture_output=True, **options).returncode == 0:
+            break
+    else:
+        pytest.skip("needs a Python and a checkout that the user nobody can read")
+    process = subprocess.Popen([python, "-m", "autohedge", "run", "--home", home], **options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def test_root_when_it_starts_the_ledger_then_the_service_can_use_it_and_obeys_a_kill(home):
+    with sandbox_home(home):
+        hand_over(home)
+        autohedge_json(home, "resume")
+        with daemon_of_nobody(home) as process:
+            wait_for(lambda: books_in(home).positions)
+
+            assert autohedge_json(home, "kill")["positions_without_stops"]
+            log = home / "logs/autohedge.log"
+            wait_for(lambda: "The kill switch is on" in log.read_text())
+            assert {"KILL", "paper.db-wal", "paper.db-shm"} <= set(owners(home))
+            assert owned_by_others(home) == []
+            process.terminate()
+            assert process.wait(60) == 0
+
+
+def test_root_when_the_service_is_down_then_flattens_with_a_key_that_only_root_can_read(
+    home, tmp_path
+):
+    with sandbox_home(home, "live") as sandbox:
+        key = {"WALLET_KEY_FILE": str((home / "sandbox-wallet.json").rename(tmp_path / "main.key"))}
+        hand_over(home)
+        autohedge_json(home, "reconcile", env=key)
+        sandbox.owner.swap("USDC", "JUP", 100 * 10**6)
+        backup = autohedge_json(home, "backup")["backup"]
+        assert list(autohedge_json(home, "restore", backup, env=key)["stops_usd"]) == ["JUP"]
+
+        assert autohedge_json(home, "kill", "--flatten", env=key)["sold"] == ["JUP"]
+
+        assert "JUP" not in sandbox.owner.balances()
+    assert {"KILL", "daemon.lock", "autohedge.log", "backups"} <= set(owners(home))
+    assert owned_by_others(home) == []
+
+
+def test_root_when_a_file_in_the_home_links_to_its_own_then_that_is_not_written(home, tmp_path):
+    (home / "autohedge.toml").touch()
+    hand_over(home)
+    (home / "KILL").symlink_to(tmp_path / "of-root")
+
+    done = autohedge(home, "kill")
+
+    assert (done.returncode, (tmp_path / "of-root").exists()) == (1, False)
+    assert "Permission denied" in done.stderr
