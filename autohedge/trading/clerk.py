@@ -1,6 +1,7 @@
 """Keeps a run's event log, and holds its model calls to the budget."""
 
 from collections.abc import Callable
+from datetime import datetime
 from threading import Lock
 
 from autohedge.domain.alerts import Alert, AlertKind
@@ -21,7 +22,7 @@ class RunClerk:
         self._run_id = run_id
         self._listener = listener
         self._lock = Lock()
-        self._day_ends_at = context.store.read().day.ends_at
+        self._unsettled: list[tuple[Usage, datetime]] = []  # each with the end of its day
         self.usage = Usage()
 
     def record(self, event: DeskEvent) -> None:
@@ -37,13 +38,16 @@ class RunClerk:
                 turn_day(books, self._context.clock.now())
                 self._check_day(books.day.model_usage + worst_case)
                 _charge(books, worst_case, today=True)
+            self._unsettled.append((worst_case, books.day.ends_at))
             self.usage += worst_case
 
     def settle(self, worst_case: Usage, used: Usage) -> None:
         with self._lock:
+            reservation = next(each for each in self._unsettled if each[0] == worst_case)
+            self._unsettled.remove(reservation)
             with self._context.store.edit() as books:
                 # A refund of yesterday's reservation must not enlarge today's budget.
-                _charge(books, used - worst_case, today=books.day.ends_at == self._day_ends_at)
+                _charge(books, used - worst_case, today=books.day.ends_at == reservation[1])
             self.usage += used - worst_case
 
     def _check_run(self, usage: Usage) -> None:

@@ -1,3 +1,4 @@
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -42,3 +43,15 @@ def test_settling_returns_what_a_call_did_not_use(world):
     clerk.settle(CALL, used)
 
     assert (clerk.usage, world.books.day.model_usage) == (used, used)
+
+
+def test_refund_goes_to_the_day_that_was_charged(world):
+    clerk, used = RunClerk(world.context, "r1"), Usage(1, 10, Decimal("0.01"))
+    clerk.reserve(CALL)
+    world.clock.time += timedelta(days=1)  # with no guard to turn the day, as in `ask`
+    clerk.reserve(CALL)
+
+    clerk.settle(CALL, used)
+    assert world.books.day.model_usage == CALL
+    clerk.settle(CALL, used)
+    assert world.books.day.model_usage == used
