@@ -50,7 +50,10 @@ class _Prompt:
             except AutoHedgeError as error:
                 self._terminal.print(labelled("Error", str(error), "red"))
             except KeyboardInterrupt:
-                self._terminal.print(labelled("Stopped", "The task was interrupted.", "yellow"))
+                text = "The task was interrupted."
+                if line.casefold().startswith(_TRADE):
+                    text += " `autohedge orders` shows whether it placed any."
+                self._terminal.print(labelled("Stopped", text, "yellow"))
 
     def _lines(self) -> Iterator[str]:
         if not sys.stdin.isatty():

@@ -108,7 +108,8 @@ class Consultant:
         with self._ledger() as ledger:
             context = replace(self._account(ledger, None), store=ledger)
             with open_inquiry(context, f"A question for {role}", models.label) as asked:
-                return models.say(role, system_prompt, self.scrub(text), asked.clerk)
+                dated = f"{system_prompt}\n\nThe time is {asked.run.time:%a %F %H:%M %Z}."
+                return models.say(role, dated, self.scrub(text), asked.clerk)
 
     def read_task(self, text: str) -> str:
         return checked_task(self.scrub(text))  # in case a key is pasted in

@@ -23,7 +23,10 @@ _FUNDS_PRECEDE = re.compile(
     rf"\b(?:{_FUNDS}|with|for|have|got|given|invest(?:ing)?|allocat(?:e|ing)|put|deploy)"
     r"(?:[:=]| (?:a|an|my|of|is|about|only))* ?$"
 )
-_LEVEL_FOLLOWS = re.compile(r" (?:price|target|stop|entry|level|market cap|shares|tokens|each)\b")
+_WAITING_PRECEDES = re.compile(r"\b(?:wait|watch|look|aim|head|go)(?:s|ing)? for (?:an? )?$")
+_OTHER_NOUN_FOLLOWS = re.compile(
+    r" (?:price|target|stop|entry|level|market cap|shares|tokens|each|candles?|chart|timeframe)\b"
+)
 
 
 def checked_task(text: str) -> str:
@@ -47,9 +50,9 @@ def capital_in(task: str) -> Decimal | None:
         usd = Decimal(amount["number"].replace(",", "")).scaleb(_SCALES.get(amount["scale"], 0))
         is_money = amount["sign"] or amount["scale"] or amount["unit"] or "," in amount["number"]
         is_year = not is_money and 1900 <= usd <= 2100
-        if (_FUNDS_FOLLOW.match(after) and (is_money or usd >= 100) and not is_year) or (
-            is_money and _FUNDS_PRECEDE.search(before) and not _LEVEL_FOLLOWS.match(after)
-        ):
+        is_named = _FUNDS_FOLLOW.match(after) and (is_money or usd >= 100) and not is_year
+        is_other = _WAITING_PRECEDES.search(before) or _OTHER_NOUN_FOLLOWS.match(after)
+        if is_named or (is_money and _FUNDS_PRECEDE.search(before) and not is_other):
             return checked_capital(usd)
     return None
 

@@ -1,0 +1,95 @@
+"""`ask`, `explain` and `help` as processes, on the rules desk."""
+
+import subprocess
+import time
+
+import pytest
+
+from autohedge.domain.orders import Order
+from autohedge.execution.switch import KillSwitch
+from autohedge.ledger.sqlite import Ledger
+from tests.support.processes import (
+    COMMAND,
+    autohedge,
+    autohedge_json,
+    books_in,
+    daemon,
+    sandbox_home,
+    wait_for,
+)
+
+
+@pytest.fixture
+def rising(tmp_path):
+    """A home whose market stays in the uptrend that it opens with, however slow the machine."""
+    with sandbox_home(tmp_path) as sandbox:
+        opened = sandbox.tape.start()
+        sandbox.tape.clock = lambda: opened
+        candles = sandbox.tape.candles
+        sandbox.tape.candles = lambda symbol, limit, before=None: [
+            (second + int(time.time()) - opened, row) for second, row in candles(symbol, limit)
+        ]
+        yield tmp_path
+
+
+def test_question_ends_with_the_verdict_on_hypothetical_capital_and_trades_nothing(rising):
+    done = autohedge(rising, "ask", "SOL for a 50k allocation")
+
+    assert done.returncode == 0, done.stderr
+    verdict = done.stdout.splitlines()[-1]
+    assert verdict.startswith("Risk verdict SOL: buy $5,000.00: reduced to $2,500.00 by MAX_ORDER")
+    assert "JUP" not in done.stdout
+    assert not (rising / "paper.db").exists()
+    assert autohedge_json(rising, "explain", "q1")["run"]["task"] == "SOL for a 50k allocation"
+
+
+def test_trade_is_sized_from_the_real_account_and_can_be_explained(rising):
+    done = autohedge(rising, "ask", "--trade", "SOL for a 50k allocation")
+
+    assert "buy $500.00 SOL: filled" in done.stdout, done.stdout + done.stderr
+    assert "No daemon is running" in done.stdout
+    story = autohedge(rising, "explain", "o1").stdout
+    for part in ("50k allocation", "sma_fast", "reduced to $500.00", "LOSS_BUDGET", "stop at"):
+        assert part in story
+    [order] = autohedge_json(rising, "explain", "r1")["orders"]
+    assert order["case"]["account"]["cash_usd"].startswith("10000")
+    assert (order["caps"][0]["code"], order["caps"][0]["allows_usd"]) == ("MAX_ORDER", "500.00")
+
+
+def test_trade_while_the_daemon_runs_is_placed_by_the_daemon_and_obeys_the_kill_switch(rising):
+    config = rising / "autohedge.toml"
+    config.write_text(config.read_text().replace('every = "2s"', 'cron = "0 0 29 2 *"'))
+    with daemon(rising):
+        wait_for(lambda: books_in(rising).guarded_at)
+        [placed] = autohedge_json(rising, "ask", "--trade", "SOL")["decisions"]
+        KillSwitch(rising).kill()
+        killed = autohedge_json(rising, "ask", "--trade", "JUP")
+
+    assert (placed["approved_usd"], placed["order"]["state"]) == ("500.00", "filled")
+    assert "buy $500.00 SOL (desk): approved" in (rising / "daemon.out").read_text()
+    assert killed["decisions"] == []
+    with Ledger(rising / "paper.db", "paper") as ledger:
+        assert len(list(ledger.history(Order))) == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["ask", "--trade", "oil"], "name what to trade"),
+        (["ask", "--trade", "--capital", "5", "SOL"], "hypothetical"),
+        (["explain", "r7"], "no run or order 'r7'"),
+    ],
+)
+def test_bad_input_exits_2_and_starts_no_ledger(rising, arguments, message):
+    done = autohedge(rising, *arguments)
+
+    assert (done.returncode, message in done.stderr) == (2, True), done.stderr
+    assert not list(rising.glob("*.db"))
+
+
+def test_help_lists_commands_without_loading_the_api():
+    command = [COMMAND[0], "-X", "importtime", *COMMAND[1:], "help"]
+    done = subprocess.run(command, capture_output=True, text=True)
+
+    assert "explain" in done.stdout
+    assert "pydantic" not in done.stderr

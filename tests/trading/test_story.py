@@ -1,0 +1,51 @@
+import pytest
+
+from autohedge.domain.desk import Advice, DeskEvent
+from autohedge.domain.errors import BadInputError
+from autohedge.trading.story import buy_before, cap_figures, story_of
+from tests.support.world import make_settings
+
+
+def test_run_tells_of_every_token_and_an_order_only_of_its_own(world):
+    def advise(brief, clerk):
+        for symbol in (None, "SOL", "JUP"):
+            clerk.record(DeskEvent("director", symbol, "answer", "up", {}))
+        return Advice((world.proposal("SOL", 100), world.proposal("JUP", 20_000)))
+
+    world.run(advise)
+    run, order = story_of(world.ledger, "R1"), story_of(world.ledger, "o2")
+
+    assert [each.event.symbol for each in run.events] == [None, "SOL", "JUP"]
+    assert [each.trade and each.trade.fill.usd for each in run.orders] == [100, None]
+    assert [each.event.symbol for each in order.events] == [None, "JUP"]
+    assert order.orders[0].judgement.verdict.outcome == "refused"
+    assert cap_figures(order.orders[0].judgement, world.settings.policy) == []
+
+
+def test_stop_has_no_run_and_leads_back_to_its_buy(world):
+    bought = world.propose("SOL", 100)
+    world.propose("JUP", 100)
+    world.tick(SOL=94)
+
+    story = story_of(world.ledger, world.last_order().id)
+
+    assert (story.run, story.orders[0].order.cause) == (None, "stop_loss")
+    assert buy_before(world.ledger, story.orders[0].order).id == bought.id
+
+
+def test_caps_are_shown_tightest_first_unless_other_limits_judged_the_order(world):
+    judgement = story_of(world.ledger, world.propose("SOL", 900).id).orders[0].judgement
+
+    caps = cap_figures(judgement, world.settings.policy)
+
+    assert [(cap.code, cap.allows_usd) for cap in caps[:2]] == [
+        ("MAX_ORDER", 500),
+        ("MAX_TRADE_RISK", 1_000),
+    ]
+    assert cap_figures(judgement, make_settings({"max_order": "2%"}).policy) is None
+
+
+def test_unknown_id_is_bad_input_that_names_the_newest(world):
+    world.propose("SOL", 100)
+    with pytest.raises(BadInputError, match="The newest: r1, o1"):
+        story_of(world.ledger, "o2' OR '1'='1")
