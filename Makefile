@@ -49,6 +49,14 @@ picture: $(INSTALLED)
 	$(BIN)/python -m benchmarks.report_picture
 
 # Twenty minutes. SOAK_SECONDS sets another length.
+.PHONY: test-outages benchmark-daemon
+test-outages: $(INSTALLED)
+	$(BIN)/pytest -q -rs -m slow tests/ledger/test_outages.py
+
+# FREQTRADE_PYTHON is the Python of another environment, in which Freqtrade is installed.
+benchmark-daemon: $(INSTALLED)
+	$(BIN)/python -m benchmarks.daemon $(FREQTRADE_PYTHON)
+
 .PHONY: soak
 soak: $(INSTALLED)
 	$(BIN)/pytest -q -s -m slow tests/daemon/test_soak.py
