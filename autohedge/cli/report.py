@@ -126,9 +126,9 @@ def _compare(
     played = {symbol: each.closed_by(end.timestamp() + 1) for symbol, each in played.items()}
     if candles:
         _check_cover(played, first.time)
-    note = "The rules desk ran under the present config"
+    note = "The rules desk ran under the present config, with nobody to clear a breaker."
     if not candles:
-        note += ", on candles built from the marks, and waited in cash for its indicators"
+        note += " Its candles are built from the marks, so it began by waiting for its indicators."
     try:
         played = {symbol: each for symbol, each in played.items() if len(each) > WINDOW}
         if not played:
@@ -137,7 +137,7 @@ def _compare(
     except BadInputError as error:
         advice = "" if candles else " To use longer history, pass --data."
         return Comparisons(candles, rules_note=f"The rules desk is missing: {error}.{advice}")
-    return Comparisons(candles, equity, first.equity_usd, f"{note}.")
+    return Comparisons(candles, equity, first.equity_usd, note)
 
 
 def _check_cover(candles: Mapping[str, Candles], start: datetime) -> None:

@@ -42,14 +42,14 @@ class Marks:
 
     @cached_property
     def inflows_usd(self) -> Floats:
-        return self.contributed_usd - np.append(0.0, self.contributed_usd[:-1])
+        return np.diff(self.contributed_usd, prepend=0.0)
 
     @cached_property
     def growth(self) -> Floats:
         """What a dollar put in at the start became, whatever was deposited or withdrawn."""
         before = np.concatenate([self.contributed_usd[:1], self.equity_usd[:-1]])
         after = np.concatenate([self.equity_usd[:1], (self.equity_usd - self.inflows_usd)[1:]])
-        return np.cumprod(_ratio(np.maximum(after, 0), before, otherwise=1))
+        return np.cumprod(_ratio(np.maximum(after, 0), before, otherwise=1), dtype=np.float64)
 
     @cached_property
     def drawdown(self) -> Series:

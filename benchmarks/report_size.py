@@ -1,0 +1,56 @@
+"""Times `report` on a ledger of a million rows: `python -m benchmarks.report_size`.
+
+The ledger is a backtest on generated candles, with its rows repeated on later dates.
+"""
+
+import resource
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from benchmarks.report_picture import autohedge, generate
+
+MARKS, ORDERS = 900_000, 100_000
+_COUNT = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {rows})"
+_MORE_MARKS = f"""{_COUNT} INSERT INTO equity_marks (time, record)
+    SELECT datetime('{{end}}', i || ' minutes'), record
+    FROM n JOIN equity_marks ON number = 1 + i / 60 % {{had}}"""
+_MORE_ORDERS = f"""{_COUNT} INSERT INTO orders (time, id, run_id, state, record)
+    SELECT time, 'o' || (i + {{had}}), run_id, state, json_set(record, '$.id', 'o' || (i + {{had}}))
+    FROM n JOIN orders ON number = 1 + i % {{had}}"""
+
+
+def swell(ledger: Path) -> None:
+    with closing(sqlite3.connect(ledger, isolation_level=None)) as connection:
+        for table, sql, rows in (
+            ("orders", _MORE_ORDERS, ORDERS),
+            ("equity_marks", _MORE_MARKS, MARKS),
+        ):
+            had, end = connection.execute(f"SELECT count(*), max(time) FROM {table}").fetchone()
+            connection.execute(sql.format(rows=rows - had, had=had, end=end))
+        connection.execute(
+            "UPDATE account SET books = json_set(books, '$.guarded_at', "
+            "(SELECT strftime('%Y-%m-%dT%H:%M:%SZ', max(time)) FROM equity_marks))"
+        )
+
+
+def main() -> None:
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        generate(folder)
+        autohedge(folder, "backtest --data . --desk reckless --out run.db")
+        swell(folder / "run.db")
+        before, began = resource.getrusage(resource.RUSAGE_CHILDREN), time.monotonic()
+        autohedge(folder, "report --ledger run.db")
+        used = resource.getrusage(resource.RUSAGE_CHILDREN)
+        print(
+            f"{time.monotonic() - began:.1f} s, {used.ru_utime - before.ru_utime:.1f} s of CPU, "
+            f"{used.ru_maxrss / 1e3:.0f} MB of memory, "
+            f"a page of {(folder / 'run.html').stat().st_size / 1e6:.1f} MB"
+        )
+
+
+if __name__ == "__main__":
+    main()
