@@ -66,11 +66,11 @@ def restore(file: Path, as_json: bool) -> None:
             if kept:
                 click.echo(f"The ledger that it replaced is kept as {kept}", err=as_json)
             with Ledger(home.ledger_file(mode), mode) as ledger:
-                known = ledger.read().orders_made
+                known = _count_fills(ledger)
                 if mode == "live":
                     _catch_up(session)
-                books = ledger.read()
-    _report(books, mode, books.orders_made - known, kept, as_json)
+                books, rebuilt = ledger.read(), _count_fills(ledger) - known
+    _report(books, mode, rebuilt, kept, as_json)
     if books.differences:
         raise AutoHedgeError("the books still differ from the wallet; see `autohedge reconcile`")
 
@@ -86,6 +86,11 @@ def _wallets_of(session: Session) -> set[str]:
     if secrets.wallet_key_file or secrets.wallet_private_key:
         wallets.add(load_signer(secrets).wallet)
     return wallets
+
+
+def _count_fills(ledger: Ledger) -> int:
+    with ledger.snapshot() as snapshot:
+        return int(snapshot.query("SELECT count(*) FROM fills").scalar_one())
 
 
 def _catch_up(session: Session) -> None:

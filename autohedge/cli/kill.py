@@ -102,4 +102,4 @@ def _describe(left: Glance, problems: list[str]) -> None:
     elif not problems:
         click.echo("There are no open positions.")
     for problem in problems:
-        click.echo(f"The switch is on, but {problem}. Any open position has no stop.")
+        click.echo(f"The switch is on, but {problem.rstrip('.')}. Any open position has no stop.")

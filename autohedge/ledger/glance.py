@@ -1,12 +1,11 @@
 """A quick read-only look at the books, with the standard library only, for `kill`."""
 
 import json
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from autohedge.domain.errors import LedgerError
+from autohedge.ledger.untouched import untouched
 
 _WAIT_SECONDS = 1.0
 
@@ -19,8 +18,7 @@ class Glance(NamedTuple):
 
 def glance(path: Path) -> Glance:
     try:
-        uri = f"{path.as_uri()}?mode=rw"  # rw, not ro, which would leave the WAL files behind
-        with closing(sqlite3.connect(uri, timeout=_WAIT_SECONDS, uri=True)) as connection:
+        with untouched(path, _WAIT_SECONDS) as connection:
             books = json.loads(connection.execute("SELECT books FROM account").fetchone()[0])
         orders = [
             (f"{order['id']} {order['side']} {order['token']['symbol']}", order["state"])
@@ -31,5 +29,5 @@ def glance(path: Path) -> Glance:
             [name for name, state in orders if state != "resting"],
             [name for name, state in orders if state == "resting"],
         )
-    except (sqlite3.Error, ValueError, LookupError, TypeError) as error:
+    except (ValueError, LookupError, TypeError) as error:
         raise LedgerError(f"cannot read {path}: {error}") from None

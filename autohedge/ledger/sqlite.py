@@ -12,20 +12,14 @@ from sqlmodel import SQLModel, col
 
 from autohedge.domain.errors import LedgerError
 from autohedge.ledger.books import Books
-from autohedge.ledger.database import (
-    WAIT_SECONDS,
-    connect,
-    draft_beside,
-    maintaining,
-    reading,
-    writing,
-)
+from autohedge.ledger.database import connect, draft_beside, maintaining, reading, writing
 from autohedge.ledger.history import SHELVES
 from autohedge.ledger.inspection import BOOKS, identify, parse_books
 from autohedge.ledger.records import Record
 from autohedge.ledger.schema import migrate
 from autohedge.ledger.snapshot import Snapshot
 from autohedge.ledger.tables import AccountRow
+from autohedge.ledger.untouched import WAIT_SECONDS
 
 R = TypeVar("R", bound=Record)
 

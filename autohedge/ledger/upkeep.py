@@ -8,8 +8,9 @@ from pathlib import Path
 
 from autohedge.domain.errors import LedgerError
 from autohedge.ledger.database import draft_beside, maintaining
-from autohedge.ledger.inspection import untouched, verify
+from autohedge.ledger.inspection import verify
 from autohedge.ledger.schema import migrate
+from autohedge.ledger.untouched import untouched
 
 _COMPANIONS = ("-wal", "-shm", "-journal")
 

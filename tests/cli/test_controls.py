@@ -45,7 +45,7 @@ def test_kill_works_with_a_damaged_database(tmp_path):
     report = autohedge_json(tmp_path, "kill")
 
     assert report["state"] == "killed"
-    assert "cannot read" in report["problems"][0]
+    assert "is damaged" in report["problems"][0]
 
 
 def test_kill_cancels_resting_orders(tmp_path):

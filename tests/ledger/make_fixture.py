@@ -76,11 +76,13 @@ def live_a_little(world):
 def main():
     path = FIXTURES / f"format-{FORMAT_VERSION}.sqlite"
     FIXTURES.mkdir(exist_ok=True)
-    with TemporaryDirectory() as folder:
-        with closing(LiveWorld(Path(folder), {"max_losing_streak": 1}).start()) as world:
-            live_a_little(world)
-            copy_ledger(world.ledger.path, "live", path)
-            facts = facts_of(world.ledger)
+    with (
+        TemporaryDirectory() as folder,
+        closing(LiveWorld(Path(folder), {"max_losing_streak": 1}).start()) as world,
+    ):
+        live_a_little(world)
+        copy_ledger(world.ledger.path, "live", path)
+        facts = facts_of(world.ledger)
     with closing(sqlite3.connect(path)) as connection:
         connection.executescript("PRAGMA page_size = 1024; VACUUM")  # to keep it small
     path.with_suffix(".json").write_text(json.dumps(facts, indent=2) + "\n")

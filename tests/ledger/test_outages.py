@@ -85,7 +85,7 @@ def test_fill_when_it_lands_in_an_outage_then_booked_once_afterwards(home, outag
         audit(world.ledger, world.sandbox)
 
 
-# The daemon waits 30 idle seconds for a lock.
+@pytest.mark.slow  # the daemon waits 30 seconds for a lock
 @pytest.mark.timeout(240)
 @pytest.mark.parametrize("outage", [locked, full])
 def test_daemon_in_an_outage_then_alerts_holds_its_stop_back_and_fires_it_after(

@@ -50,7 +50,7 @@ def test_prune_takes_only_old_bulk_and_the_rest_can_still_be_read(tmp_path, monk
     assert [run.id for run in after[Run]] == ["r1", "r3", "r4"]
     minutes = [(mark.time - START) // timedelta(minutes=1) for mark in after[EquityMark]]
     assert minutes == [0, 60, 120, 140, 160, 180, 200, 220, 240]
-    assert "filled" in invoke(tmp_path, "explain", "o1")
+    assert "1 SOL for $100.00" in invoke(tmp_path, "explain", "o1")
     invoke(tmp_path, "report", "--out", tmp_path / "report.html")
 
 

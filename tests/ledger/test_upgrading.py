@@ -84,7 +84,7 @@ def test_ledger_of_any_released_format_opens_whole(tmp_path, fixture):
 
     with Ledger(home.ledger_file("live"), "live") as ledger:
         assert facts_of(ledger) == expected
-    assert all(expected["records"].values()) and all(expected.values())
+    assert all(expected["records"].values()) and all(expected.values()), "it lacks something"
 
 
 def test_todays_format_has_a_fixture():
@@ -166,9 +166,7 @@ def newer_after_a_crash(path):
 
 def history_overwritten(path):
     with closing(sqlite3.connect(path)) as connection:
-        query = (
-            "SELECT (rootpage - 1) * page_size FROM sqlite_master, pragma_page_size WHERE name=?"
-        )
+        query = "SELECT (rootpage-1) * page_size FROM sqlite_master, pragma_page_size WHERE name=?"
         [offset] = connection.execute(query, ["fills"]).fetchone()
     with path.open("r+b") as file:
         file.seek(offset)
