@@ -23,6 +23,7 @@ from autohedge.daemon.signals import stop_on_signals
 from autohedge.sandbox.server import Sandbox
 
 _FRAME_SECONDS = 0.5
+_SETTLE_SECONDS = 3
 
 
 @click.command()
@@ -50,6 +51,8 @@ def demo(seconds: int, market: Path | None, start: datetime | None, seed: int, m
         view = DemoView(home, session.settings, service.engine.ledger, sandbox.tape)
         with service.running():
             view.show(_frames(seconds or math.inf, stop))
+        if keeper := service.engine.keeper:  # the chain ends with the demo
+            keeper.settle_for(_SETTLE_SECONDS)
         view.sum_up()
 
 

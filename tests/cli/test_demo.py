@@ -1,3 +1,4 @@
+import os
 import signal
 import subprocess
 from collections import Counter
@@ -22,8 +23,9 @@ def assert_status_agrees_with_orders(home):
 
 
 def test_demo_shows_a_fill_a_named_limit_and_a_stop_in_plain_lines(tmp_path):
+    env = os.environ | {"WALLET_PRIVATE_KEY": "the user's own, which a demo must not load"}
     with subprocess.Popen(
-        command_line(tmp_path, "demo"), stdout=subprocess.PIPE, text=True
+        command_line(tmp_path, "demo"), stdout=subprocess.PIPE, text=True, env=env
     ) as demo:
         shown = ""
         while "(stop_loss)" not in shown and (line := demo.stdout.readline()):
