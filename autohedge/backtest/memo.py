@@ -69,6 +69,7 @@ class RememberingDesk:
         else:
             for event in memo.events:
                 clerk.record(event)
+            clerk.reserve(Usage())
             clerk.settle(Usage(), memo.usage)
         if memo.error is not None:
             raise DeskError(memo.error)

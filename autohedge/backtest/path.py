@@ -63,9 +63,13 @@ def rising(books: Books, bars: Bars, opened_at: datetime) -> Prices | None:
     risen = {}
     for mint, position in books.positions.items():
         target_usd, trailing_stop_bps = position.protection[1:3]
-        if (target_usd or trailing_stop_bps) and position.bought_at <= opened_at and mint in bars:
-            bar = bars[mint]
-            risen[mint] = _rising_to(target_usd, bar) if target_usd else bar.high
+        bar = bars.get(mint)
+        if bar is None or position.bought_at > opened_at:
+            continue
+        if target_usd and bar.high >= float(target_usd):
+            risen[mint] = _rising_to(target_usd, bar)
+        elif trailing_stop_bps:
+            risen[mint] = bar.high
     return {mint: bar.close for mint, bar in bars.items()} | risen if risen else None
 
 

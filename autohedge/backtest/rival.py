@@ -14,7 +14,11 @@ from autohedge.market.candles import Candles
 
 
 def rules_equity(
-    settings: Settings, candles: Mapping[str, Candles], start: datetime, cash_usd: Decimal
+    settings: Settings,
+    candles: Mapping[str, Candles],
+    start: datetime,
+    cash_usd: Decimal,
+    scenario: Scenario,
 ) -> list[tuple[datetime, Decimal]]:
     """Raises BadInputError, with the cause, if the candles allow no backtest from `start`."""
     paper = settings.paper.model_copy(update={"cash": cash_usd})
@@ -25,5 +29,5 @@ def rules_equity(
         curve.extend((r.time, r.equity_usd) for r in records if isinstance(r, EquityMark))
 
     tape = Tape(settings.policy, candles, start)
-    Simulation(settings, tape, RulesDesk(), Scenario(), keep).run()
+    Simulation(settings, tape, RulesDesk(), scenario, keep).run()
     return curve

@@ -82,13 +82,14 @@ def backtest(
             from autohedge.cli.backtest_model import model_desk
 
             desk = stack.enter_context(model_desk(home, settings, tape, yes))
-        simulation = Simulation(settings, tape, desk, Scenario(stress, resume_after), keep)
+        scenario = Scenario(stress, resume_after)
+        simulation = Simulation(settings, tape, desk, scenario, keep)
         _run_with_progress(simulation)
         if archive:
             archive.save(simulation.books)
         if page and out:
             with Ledger(out) as ledger:
-                write_report(ledger, settings, candles, page)
+                write_report(ledger, settings, candles, page, scenario=scenario)
     if as_json:
         print_json(summary_json(simulation, tally))
     else:

@@ -9,6 +9,7 @@ import click
 
 from autohedge.backtest.rival import rules_equity
 from autohedge.backtest.setup import load_for_symbols
+from autohedge.backtest.simulation import UNATTENDED, Scenario
 from autohedge.cli.account import chosen_ledger, ledger_option
 from autohedge.cli.options import current_home, home_options, json_option, print_json
 from autohedge.cli.output import draft_of
@@ -92,10 +93,11 @@ def write_report(
     candles: Mapping[str, Candles] | None,
     target: Path,
     decisions: int = DECISIONS_SHOWN,
+    scenario: Scenario = UNATTENDED,
 ) -> Findings:
     """Without candles, the comparisons are made on the prices that the ledger recorded."""
     check_target(target)
-    findings = examine(ledger, _compare(ledger, settings, candles), decisions)
+    findings = examine(ledger, _compare(ledger, settings, candles, scenario), decisions)
     with draft_of(target) as draft:
         draft.write_text(render(findings), encoding="utf-8")
     return findings
@@ -112,7 +114,7 @@ def _read_candles(folder: Path, symbols: list[str]) -> dict[str, Candles]:
 
 
 def _compare(
-    ledger: Ledger, settings: Settings, candles: Mapping[str, Candles] | None
+    ledger: Ledger, settings: Settings, candles: Mapping[str, Candles] | None, scenario: Scenario
 ) -> Comparisons:
     with ledger.snapshot() as snapshot:
         marks = snapshot.history(EquityMark)
@@ -126,14 +128,16 @@ def _compare(
     played = {symbol: each.closed_by(end.timestamp() + 1) for symbol, each in played.items()}
     if candles:
         _check_cover(played, first.time)
-    note = "The rules desk ran under the present config, with nobody to clear a breaker."
+    note = "The rules desk ran under the present config."
+    if scenario.resume_after is None:
+        note += " Nobody cleared its breakers."
     if not candles:
         note += " Its candles are built from the marks, so it began by waiting for its indicators."
     try:
         played = {symbol: each for symbol, each in played.items() if len(each) > WINDOW}
         if not played:
             raise BadInputError(f"too few candles, as it needs {WINDOW} before its first decision")
-        equity = rules_equity(settings, played, first.time, first.equity_usd)
+        equity = rules_equity(settings, played, first.time, first.equity_usd, scenario)
     except BadInputError as error:
         advice = "" if candles else " To use longer history, pass --data."
         return Comparisons(candles, rules_note=f"The rules desk is missing: {error}.{advice}")
