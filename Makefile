@@ -41,6 +41,10 @@ test-hostile: $(INSTALLED)
 test-faults: $(INSTALLED)
 	$(BIN)/pytest -q -s -m slow tests/execution/test_fault_simulation.py
 
+# A million steps: about an hour of CPU. It syncs every step, so a TMPDIR in memory helps.
+test-stateful: $(INSTALLED)
+	$(BIN)/pytest -q -rP -n auto -m slow tests/trading/test_stateful.py
+
 test-sigkill: $(INSTALLED)
 	$(BIN)/pytest -q -s -m slow tests/execution/test_sigkill.py
 

@@ -4,7 +4,6 @@ The test keeps its own cash, holdings, day and halts from the fills alone, and h
 four promises after every step. A failure names its seed and step.
 """
 
-import os
 import random
 from collections import Counter
 from contextlib import suppress
@@ -26,6 +25,7 @@ from autohedge.trading.resting import watch_resting_orders
 from tests.support.world import SYMBOLS, World
 
 STEPS_A_LIFE = 500
+PARTS = 10  # of the long run, so that it can use every core
 ZONE = ZoneInfo("America/New_York")
 LIMITS = {
     "max_position": "8%",
@@ -359,9 +359,10 @@ def test_promises_hold_over_random_lives(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.timeout(0)
-def test_promises_hold_over_a_million_steps(tmp_path):
-    lives = int(os.environ.get("STEPS", 1_000_000)) // STEPS_A_LIFE
-    seen = sum((live(tmp_path, seed) for seed in range(lives)), Counter())
+@pytest.mark.parametrize("part", range(PARTS))
+def test_promises_hold_over_a_million_steps(tmp_path, part):
+    seeds = range(part, 1_000_000 // STEPS_A_LIFE, PARTS)
+    seen = sum((live(tmp_path, seed) for seed in seeds), Counter())
 
-    print(f"\n{lives * STEPS_A_LIFE:,} steps: {dict(seen.most_common())}")
-    assert seen["buy desk"] > lives
+    print(f"\n{len(seeds) * STEPS_A_LIFE:,} steps: {dict(seen.most_common())}")
+    assert seen["buy desk"] > len(seeds)
