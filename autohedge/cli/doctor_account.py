@@ -3,6 +3,7 @@
 import stat
 from collections.abc import Iterator
 from contextlib import closing
+from decimal import Decimal
 
 from autohedge.cli.checkup import Checkup, Finding, failed, ok, warning
 from autohedge.daemon.live import build_node
@@ -73,14 +74,19 @@ def candles(checkup: Checkup) -> Iterator[Finding]:
         yield ok(f"The last {token.symbol} candle closed at {closed_at:%F %T} UTC.")
 
 
-def capacity(checkup: Checkup) -> Iterator[Finding]:
+def equity_usd(checkup: Checkup) -> Decimal:
+    """Of the books, or the wallet's cash until a live run has read it."""
     home, settings = checkup.home, checkup.settings
     books = read_books(home, settings, SystemClock().now())
-    equity = books.equity_usd
-    if settings.mode == "live" and books.wallet.genesis is None:
-        with closing(build_node(checkup.secrets)) as node:
-            wallet = node.wallet(wallet_address(home, checkup.secrets), 0)
-        equity = USDC.whole(wallet.balances_raw[USDC.mint])
+    if settings.mode == "paper" or books.wallet.genesis is not None:
+        return books.equity_usd
+    with closing(build_node(checkup.secrets)) as node:
+        wallet = node.wallet(wallet_address(home, checkup.secrets), 0)
+    return USDC.whole(wallet.balances_raw[USDC.mint])
+
+
+def capacity(checkup: Checkup) -> Iterator[Finding]:
+    settings, equity = checkup.settings, equity_usd(checkup)
     account = Account(equity, (), equity, equity, equity)
     usd, set_by = limits_capacity.capacity(account, settings.policy)
     yield ok(f"Of {dollars_text(equity)}, {dollars_text(usd)} can be invested ({set_by}).")

@@ -8,6 +8,7 @@ from autohedge.agents.cost import MONTH_DAYS, full_pass, runs_in_a_month, subjec
 from autohedge.agents.models import Models, Probe
 from autohedge.agents.rules import RulesDesk
 from autohedge.agents.wiring import load_tools
+from autohedge.cli import doctor_account
 from autohedge.cli.checkup import Checkup, Finding, failed, ok, warning
 from autohedge.config.agents import RULES_MODEL, ModelPrice
 from autohedge.domain.clock import SystemClock
@@ -17,7 +18,6 @@ from autohedge.domain.money import ZERO, dollars_text
 from autohedge.ledger.records import Run, RunState
 from autohedge.ledger.sqlite import Ledger
 from autohedge.market.wiring import build_news
-from autohedge.trading.account import read_books
 
 _RUNS_READ_MAX = 500
 _RUNS_TO_TRUST_MIN = 10
@@ -95,15 +95,13 @@ def _monthly_cost(
         yield ok(
             f"{watchlist.name}: {runs:,} runs a month at {tokens:,} tokens and ${usd:.4f}, {basis}."
         )
-    equity_usd = read_books(checkup.home, settings, now).equity_usd
-    yield from _against_caps_and_equity(checkup, month_usd, month_tokens, equity_usd, prices)
+    yield from _against_caps_and_equity(checkup, month_usd, month_tokens, prices)
 
 
 def _against_caps_and_equity(
     checkup: Checkup,
     month_usd: Decimal,
     month_tokens: int,
-    equity_usd: Decimal,
     prices: Mapping[str, ModelPrice | None],
 ) -> Iterator[Finding]:
     caps = checkup.settings.agents
@@ -126,8 +124,8 @@ def _against_caps_and_equity(
         yield warning(f"A month is about {month_tokens:,} tokens, at a price that is not known.")
         return
     cost = f"A month of model calls is about {dollars_text(month_usd)}"
-    if equity_usd <= ZERO:
-        yield ok(f"{cost}. Equity is not known until the first run.")
+    if (equity_usd := doctor_account.equity_usd(checkup)) <= ZERO:
+        yield warning(f"{cost}, and the account is empty.")
     else:
         grade = warning if month_usd > equity_usd * _COSTLY_SHARE else ok
         yield grade(f"{cost}, {month_usd / equity_usd:.2%} of equity ({dollars_text(equity_usd)}).")

@@ -54,7 +54,7 @@ class News:
             answers.append(self._ask(query, partial(self._exa.search, query, now, MAX_AGE)))
             items += answers[-1].items
         if answers and all(answer.problem for answer in answers):
-            raise ServiceError(f"no news: {'; '.join(answer.problem for answer in answers)}")
+            raise ServiceError("; ".join(answer.problem for answer in answers))
         newest = now + (self._clock.now() - asked_at)  # a story may break while a feed answers
         recent = {
             item.title.casefold(): item

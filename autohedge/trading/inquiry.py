@@ -111,7 +111,8 @@ class Inquiry:
 
     def _hear(self, event: DeskEvent) -> None:
         self._events.append(event)
-        if self._listener:
+        # After an interrupt, stages that were under way still reach the log.
+        if self._listener and self.run.state is RunState.RUNNING:
             self._listener(event)
 
 

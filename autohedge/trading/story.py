@@ -49,7 +49,7 @@ def story_of(ledger: Ledger, typed_id: str) -> Story:
     for match in ({"id": known_id.lower()}, {"signature": known_id}):
         for order in list(ledger.history(Order, last=1, since=None, **match)):
             return story_of_order(ledger, order)
-    newest = [*ledger.history(Run, last=1), *ledger.history(Order, last=1)]
+    newest: list[Run | Order] = [*ledger.history(Run, last=1), *ledger.history(Order, last=1)]
     hint = f" The newest: {', '.join(each.id for each in newest)}." if newest else ""
     raise BadInputError(f"there is no run or order {known_id!r} in {ledger.path}.{hint}")
 
