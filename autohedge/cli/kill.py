@@ -1,5 +1,7 @@
 """`kill`. It sets the switch before it reads anything that could be broken or slow."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -47,8 +49,16 @@ def kill(flatten: bool, as_json: bool) -> None:
         )
     else:
         _describe(left, problems)
-    if left.positions or problems:
+    if (left.positions or problems) and _names_an_alert_service(home):
         _alert_unless_the_daemon_will(home, left.positions)
+
+
+def _names_an_alert_service(home: Home) -> bool:
+    """A rough look, because loading the secrets takes longer than all the rest of `kill`."""
+    text = " ".join(os.environ)
+    with suppress(OSError):
+        text += home.env_file.read_text(errors="replace")
+    return any(name in text.upper() for name in ("SENTRY_DSN", "APPRISE_URLS"))
 
 
 def _alert_unless_the_daemon_will(home: Home, symbols: list[str]) -> None:

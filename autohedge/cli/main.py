@@ -14,6 +14,7 @@ COMMANDS = {
         "demo": ("demo", "Watch the daemon trade in a sandbox, with no keys."),
         "init": ("setup", "Write a commented paper config."),
         "doctor": ("doctor", "Check the config, keys, services and wallet."),
+        "test-alert": ("alert_drill", "Check that alerts reach you."),
         "run": ("run", "Run the daemon."),
         "ask": ("ask", "Put one task to the desk. It trades only with --trade."),
         "sandbox": ("sandbox", "Serve a local market, and write a home that uses it."),

@@ -40,13 +40,19 @@ class Alerts:
         urls = secrets.apprise_urls
         self._phone = Phone(urls.get_secret_value(), account) if urls else None
         self._sentry = None
+        self._dsn_is_invalid = False
         if secrets.sentry_dsn:
             from autohedge.daemon.sentry import Sentry  # most accounts never need the SDK
 
             try:
                 self._sentry = Sentry(secrets.sentry_dsn.get_secret_value(), scrubber, account)
             except ValueError:
+                self._dsn_is_invalid = True
                 logger.error("SENTRY_DSN is not a valid DSN, so no alert reaches Sentry")
+
+    @property
+    def had_trouble(self) -> bool:
+        return self._dsn_is_invalid or bool(self._phone and self._phone.had_trouble)
 
     def __call__(self, alert: Alert) -> None:
         with logger.catch(message="An alert could not be sent"):

@@ -30,7 +30,7 @@ class Phone:
         self._alerts: deque[str] = deque(maxlen=WAITING_MAX)
         self._notices: deque[str] = deque(maxlen=WAITING_MAX)
         self._changed = Condition()
-        self._closing = False
+        self._closing = self.had_trouble = False
         self._errands = Errands()
         self._thread = Thread(target=self._serve, name="phone", daemon=True)
         self._thread.start()
@@ -45,6 +45,7 @@ class Phone:
             self._closing = True
             self._changed.notify()
         self._thread.join(FLUSH_SECONDS_MAX)
+        self.had_trouble |= self._thread.is_alive()
         self._errands.close()
 
     def _serve(self) -> None:
@@ -76,11 +77,13 @@ class Phone:
         try:
             answer = self._errands.run("autohedge.daemon.phone_main", message, SEND_SECONDS_MAX)
         except AutoHedgeError as error:
+            self.had_trouble = True
             logger.warning("Nothing reached APPRISE_URLS: {}", error)
             return False
         problems: list[str | None] = json.loads(answer)
         for number, problem in enumerate(problems, 1):
             if problem:
+                self.had_trouble = True
                 logger.warning("URL {} of APPRISE_URLS {}", number, problem)
         return None in problems
 

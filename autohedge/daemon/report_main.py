@@ -3,13 +3,15 @@
 import json
 import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 _NICENESS = 10
 
 
 def main() -> None:
-    os.nice(_NICENESS)  # the guard comes first, and the imports are much of the work
+    with suppress(PermissionError):  # the systemd unit forbids it
+        os.nice(_NICENESS)  # the guard comes first, and the imports are much of the work
     from autohedge.ledger.sqlite import Ledger
     from autohedge.report.page import report_page
 

@@ -16,6 +16,7 @@ MASK = "[secret]"
 _SECRET_CHARS_MIN = 4  # anything shorter is a placeholder, and would blot out ordinary words
 _URL_PIECE_CHARS_MIN = 8  # likewise "rpc" or "solana" in a path
 _LONG_WORD = re.compile(rf"[\w-]{{{_URL_PIECE_CHARS_MIN},}}")
+_PUBLIC_WORDS = {"autohedge", "localhost"}  # likely in a URL, and needed in a message
 _KEY_CHARS_MAX = 4096
 _SEED_BYTES = 32  # the secret half of a key; the other half is the wallet's address
 _BASE58 = "123456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"
@@ -33,6 +34,7 @@ class Scrubber:
         # Such a URL may hold its token anywhere, even as the host.
         texts.update(word for url in phone_urls for word in _LONG_WORD.findall(url))
         texts.update(spelling for key in keys for spelling in _spellings(key))
+        texts = {text for text in texts if text.strip("/").lower() not in _PUBLIC_WORDS}
         forms = {form for text in texts for form in _escapings(text.strip())}
         patterns = [re.escape(form) for form in forms if len(form) >= _SECRET_CHARS_MIN]
         patterns += [r"(?:,|\s|\\[nr])+".join(map(str, key)) for key in keys]

@@ -35,7 +35,9 @@ class Sentry:
             release="autohedge",  # left unset, the SDK runs git to find one
             transport_queue_size=QUEUED_EVENTS_MAX,
             data_collection={"stack_frame_variables": False, "frame_context_lines": 0},
-            before_send=lambda event, _hint: self._scrub(event),
+            before_send=lambda event, _hint: (
+                event if "monitor_slug" in event else self._scrub(event)
+            ),
         )
         self._client = sentry_sdk.get_client()
 

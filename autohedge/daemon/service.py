@@ -82,7 +82,8 @@ class Service:
             scheduler.every("daily summary", LOOK_EVERY, summarise)
             books = engine.ledger.read()
             self._introduce(books)
-            self._schedule(books)
+            self._schedule_rounds()
+            self._schedule_watchlists(books)
             scheduler.start()
             self._serve_pages(stack)
             yield
@@ -110,19 +111,24 @@ class Service:
         self.cycle.desk = desk
         logger.info("Reloaded: {}", changes)
         self._introduce(books)
-        self._schedule(books)
+        # Only then: each call starts a round, and a few too many would spend the guard's requests.
+        if new.guard.every != old.guard.every:
+            self._schedule_rounds()
+        self._schedule_watchlists(books)
         if desk is not old_desk:
             old_desk.close()
 
-    def _schedule(self, books: Books) -> None:
-        """The jobs that follow the config."""
+    def _schedule_rounds(self) -> None:
         engine, scheduler, settings = self.engine, self._scheduler, self.engine.context.settings
         scheduler.every("guard", settings.guard.every, self._guard_round)
         if engine.keeper:
             scheduler.every("reconciliation", settings.guard.every, engine.keeper.round)
         watch = partial(watch_resting_orders, engine.context, engine.broker)
         scheduler.every("resting orders", settings.guard.every, watch)
-        scheduler.set_watchlists(settings.watchlist, self.cycle.run, books.run_started_at)
+
+    def _schedule_watchlists(self, books: Books) -> None:
+        watchlists = self.engine.context.settings.watchlist
+        self._scheduler.set_watchlists(watchlists, self.cycle.run, books.run_started_at)
 
     def _guard_round(self) -> None:
         self.engine.guard.round()

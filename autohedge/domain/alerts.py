@@ -25,6 +25,7 @@ class AlertKind(StrEnum):
     NO_NODE = "no_node"
     GUARD_STALLED = "guard_stalled"
     RELOAD_REJECTED = "reload_rejected"
+    TEST = "test"
     FILL = "fill"
     DAILY_SUMMARY = "daily_summary"
 
@@ -72,6 +73,7 @@ ADVICE = {
     AlertKind.RELOAD_REJECTED: (
         "The old config stays in force. Mend the file and reload again, before any restart."
     ),
+    AlertKind.TEST: "There is nothing to do.",
     AlertKind.FILL: "",
     AlertKind.DAILY_SUMMARY: "",
 }

@@ -1,44 +1,21 @@
-import gzip
+import html
 import json
 from datetime import UTC, datetime
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Event, Thread
+from threading import Event
 
 import pytest
 from loguru import logger
 
 from autohedge.config.secrets import Secrets
-from autohedge.daemon import sentry
+from autohedge.daemon import phone, sentry
 from autohedge.daemon.alerts import REPEAT_AFTER, Alerts
 from autohedge.daemon.scrubbing import Scrubber
 from autohedge.domain.alerts import ADVICE, Alert, AlertKind
 from autohedge.domain.clock import ManualClock
+from tests.support.http import Response
+from tests.support.processes import wait_for
 
 CANARY = "sk-canary-123"
-
-
-class Collector(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["Content-Length"]))
-        self.server.answering.wait(30)
-        self.server.events.append(json.loads(gzip.decompress(body).splitlines()[2]))
-        self.send_response(200)
-        self.end_headers()
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def collector():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Collector) as server:
-        server.events, server.answering = [], Event()
-        server.answering.set()
-        server.dsn = f"http://dsnkey@127.0.0.1:{server.server_port}/1"
-        Thread(target=server.serve_forever, args=(0.01,)).start()
-        yield server
-        server.answering.set()
-        server.shutdown()
 
 
 @pytest.fixture
@@ -49,8 +26,8 @@ def logged():
     logger.remove(sink)
 
 
-def start(dsn):
-    secrets = Secrets(sentry_dsn=dsn, openai_api_key=CANARY)
+def start(dsn, phone_urls=None):
+    secrets = Secrets(sentry_dsn=dsn, apprise_urls=phone_urls, openai_api_key=CANARY)
     clock = ManualClock(datetime(2026, 1, 1, tzinfo=UTC))
     return Alerts(secrets, Scrubber(secrets), clock, "main"), clock
 
@@ -64,9 +41,9 @@ def test_alerts_are_limited_by_kind_and_subject_and_notices_only_logged(collecto
     clock.time += REPEAT_AFTER
     alerts(Alert(AlertKind.NO_PRICE, "No price", "SOL"))
     alerts.close()
-    assert [event["fingerprint"][1] for event in collector.events] == ["SOL", "JUP", "SOL"]
+    assert [event["fingerprint"][1] for event in collector.events()] == ["SOL", "JUP", "SOL"]
     advice = ADVICE[AlertKind.NO_PRICE]
-    assert collector.events[2]["message"] == f"No price (and 2 more like it). {advice}"
+    assert collector.events()[2]["message"] == f"No price (and 2 more like it). {advice}"
     kinds = [record["extra"].get("alert") for record in logged]
     assert (kinds.count("fill"), kinds.count("no_price")) == (3, 3)
 
@@ -79,7 +56,7 @@ def test_exception_reaches_sentry_with_its_stack_and_no_secret_or_local(collecto
     except ValueError as error:
         alerts.exception(error, f"guard {CANARY}")
     alerts.close()
-    (event,) = collector.events
+    (event,) = collector.events()
     raised = event["exception"]["values"][-1]
     assert raised["value"] == "bad key [secret]"
     assert raised["stacktrace"]["frames"]
@@ -87,13 +64,45 @@ def test_exception_reaches_sentry_with_its_stack_and_no_secret_or_local(collecto
     assert unregistered not in json.dumps(event)
 
 
-def test_alert_and_close_return_while_sentry_hangs(collector, monkeypatch):
+def test_alerts_and_close_return_while_sentry_and_the_phone_hang(collector, monkeypatch):
     monkeypatch.setattr(sentry, "FLUSH_SECONDS_MAX", 0.2)
-    collector.answering.clear()
-    alerts, _ = start(collector.dsn)
+    monkeypatch.setattr(phone, "FLUSH_SECONDS_MAX", 0.2)
+    answered = Event()
+
+    def hang(_request):
+        collector.closing.wait(60)
+        answered.set()
+
+    collector.on("/api/1/envelope/", hang)
+    collector.on("/phone", hang)
+    alerts, _ = start(collector.dsn, collector.phone_url)
     alerts(Alert(AlertKind.KILLED, "Killed"))
+    wait_for(lambda: collector.events() and collector.phone_text())
+    for number in range(300):
+        alerts(Alert(AlertKind.FILL, f"Bought {number}"))
     alerts.close()
-    assert collector.events == []
+    assert not answered.is_set()
+
+
+def test_phone_when_service_fails_once_then_alert_and_fill_arrive_as_inert_text(
+    collector, logged, monkeypatch
+):
+    monkeypatch.setattr(phone, "RETRY_SECONDS", 0)
+    collector.on("/phone", Response(status=500), {})
+    alerts, _ = start(None, f"nonsense://token-canary, {collector.phone_url}?format=html")
+    alerts(Alert(AlertKind.DESK_ERRORS, f"<b>@everyone [claim](https://evil.example) {CANARY}"))
+    alerts(Alert(AlertKind.FILL, "Bought"))
+    wait_for(lambda: collector.requests)
+    alerts.close()
+
+    message = collector.requests[-1].json()
+    text = html.unescape(message["message"]).replace("\xa0", " ")
+    assert len(collector.requests) == 2
+    assert (message["title"], message["type"]) == ("AutoHedge main", "failure")
+    assert ADVICE[AlertKind.DESK_ERRORS] in text
+    assert "Bought" in text
+    assert not [live for live in ("<b>", "@", "](", "://", CANARY) if live in text]
+    assert "URL 1 of APPRISE_URLS is not one that Apprise knows" in [r["message"] for r in logged]
 
 
 def test_alert_when_dsn_is_malformed_then_the_log_still_gets_it(logged):

@@ -2,7 +2,6 @@ import json
 import logging
 import os
 import sys
-import threading
 
 import pytest
 from loguru import logger
@@ -14,15 +13,7 @@ from autohedge.daemon.scrubbing import Scrubber
 CANARY = "sk-canary-123"
 SCRUBBER = Scrubber(Secrets(openai_api_key=CANARY))
 
-
-@pytest.fixture(autouse=True)
-def restore_logging(monkeypatch):
-    monkeypatch.setattr(sys, "excepthook", sys.excepthook)
-    monkeypatch.setattr(threading, "excepthook", threading.excepthook)
-    monkeypatch.setattr(logging.root, "handlers", [])
-    yield
-    logging.captureWarnings(False)
-    logger.configure(handlers=[], patcher=lambda record: None)
+pytestmark = pytest.mark.usefixtures("restore_logging")
 
 
 def log_a_failure():
