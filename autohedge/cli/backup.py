@@ -55,7 +55,7 @@ def restore(file: Path, as_json: bool) -> None:
     """Put a backup in the ledger's place, paused. The daemon must be stopped.
 
     In live mode, the swaps made since are rebuilt from the wallet's history and given stops.
-    The ledger that it replaces is kept in backups/.
+    The ledger that it replaces is kept beside it.
     """
     with open_session(current_home(), terminal=False) as session:
         home, mode = session.home, session.settings.mode

@@ -115,6 +115,11 @@ class Ledger:
 
 def create_ledger(path: Path, mode: str, books: Books) -> None:
     """It never overwrites."""
+    if (log := Path(f"{path}-wal")).exists() and not path.exists():  # it would corrupt a new file
+        raise LedgerError(
+            f"{path} is gone, and its log is left. `autohedge restore` a backup, or delete "
+            f"{log.name} to start afresh."
+        )
     with draft_beside(path) as draft:
         with maintaining(draft) as connection:
             migrate(connection)

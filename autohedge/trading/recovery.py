@@ -52,6 +52,6 @@ def restore_ledger(
             books.paused, books.awaits_reconciliation = True, mode == "live"
             cancel_resting(books, "by a restore")  # each may have been cancelled or filled since
             books.journal.append(Event(now, "pause", f"restored from {backup.name}"))
-        kept = free_name(home.backup_folder, f"{mode}-replaced", now)
+        kept = free_name(home.path, f"{mode}-replaced", now)  # backups/ may be another disk
         replace_ledger(path, draft, kept)
     return kept if kept.exists() else None

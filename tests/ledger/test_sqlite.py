@@ -109,6 +109,13 @@ def test_creating_never_overwrites(path, ledger):
     assert ledger.read().cash_usd == 100
 
 
+def test_creating_beside_the_log_of_a_lost_ledger_is_refused(tmp_path):
+    (tmp_path / "live.db-wal").touch()
+
+    with pytest.raises(LedgerError, match="its log is left"):
+        create_ledger(tmp_path / "live.db", "live", new_books())
+
+
 @pytest.mark.parametrize("final", sorted(set(OrderState) - set(NEXT_STATES) - {"expired"}))
 def test_closed_order_can_never_change_state_again(final):
     books = new_books()
