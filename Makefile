@@ -5,7 +5,7 @@ INSTALLED := .venv/.installed
 export SWARMS_TELEMETRY_ON := false
 export LITELLM_LOCAL_MODEL_COST_MAP := True
 
-.PHONY: install demo test test-faults test-sigkill test-model test-hostile mutation picture lint lock
+.PHONY: install demo test test-faults test-sigkill test-model test-hostile test-console mutation picture lint lock
 
 install: $(INSTALLED)
 
@@ -37,6 +37,10 @@ test-model: $(INSTALLED)
 # The daemon, in live mode, against models that misbehave.
 test-hostile: $(INSTALLED)
 	$(BIN)/pytest -q -m slow tests/agents/test_hostile_models.py
+
+# The console in a pseudo-terminal, with a model worker.
+test-console: $(INSTALLED)
+	$(BIN)/pytest -q -m slow tests/cli/test_console.py
 
 test-faults: $(INSTALLED)
 	$(BIN)/pytest -q -s -m slow tests/execution/test_fault_simulation.py

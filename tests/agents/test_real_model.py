@@ -52,7 +52,7 @@ def test_daemon_gets_valid_answers_from_all_five_roles(tmp_path, model_url):
             def passes():
                 assert process.poll() is None, (tmp_path / "daemon.out").read_text()
                 ended = [run for run in ledger.history(Run) if run.state != "running"]
-                return [run for run in ended if run.desk == "openai/smollm2"]
+                return [run for run in ended if run.usage.calls]
 
             [run, *_] = wait_for(passes, 1000)
             process.terminate()

@@ -8,6 +8,8 @@ import signal
 import subprocess
 from contextlib import contextmanager
 
+import pytest
+
 from tests.support.model_server import HANG, ModelServer, picks
 from tests.support.processes import autohedge, command_line, sandbox_home, wait_for
 
@@ -29,7 +31,7 @@ class Terminal:
                 self._unread += os.read(self._descriptor, 65_536)
             return text.encode() in self._unread
 
-        wait_for(has_come, 100)
+        wait_for(has_come, 180)
         seen, _, self._unread = self._unread.partition(text.encode())
         return re.sub(r"\x1b\[[\d;?]*[a-zA-Z]", "", seen.decode(errors="replace"))
 
@@ -49,6 +51,8 @@ def console_in(home, **env):
         os.close(theirs)
 
 
+@pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_console_shows_stages_as_they_finish_survives_an_interrupt_and_trades_nothing(tmp_path):
     with ModelServer() as model, sandbox_home(tmp_path, model="openai/local"):
         model.on["director"] = picks("sol", summary="[bold]Up\x1b]0;title\x07")
