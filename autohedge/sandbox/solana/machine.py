@@ -2,7 +2,9 @@
 
 import json
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from ctypes import CDLL, create_string_buffer
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +29,18 @@ from autohedge.sandbox.solana.instructions import create_account, token_account
 _TABLE_HEADER = struct.pack("<IQ", 1, 2**64 - 1).ljust(56, b"\0")  # active, with no authority
 _TABLE_ADDRESSES_MAX = 256
 _BANK_LAMPORTS = 10**17
+_LIBC = CDLL(None)
+
+
+@contextmanager
+def _keeping_float_state() -> Iterator[None]:
+    """The VM leaves the x87 registers full, so that this thread's next round() in SQL is NULL."""
+    saved = create_string_buffer(64)
+    _LIBC.fegetenv(saved)
+    try:
+        yield
+    finally:
+        _LIBC.fesetenv(saved)
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,9 +100,11 @@ class Machine:
         writable, readonly = self.loaded_keys(transaction)
         return [*transaction.message.account_keys, *writable, *readonly]
 
+    @_keeping_float_state()
     def run(self, transaction: VersionedTransaction) -> Outcome:
         return _outcome(self.vm.send_transaction(transaction))
 
+    @_keeping_float_state()
     def simulate(self, transaction: VersionedTransaction) -> tuple[Outcome, dict[Pubkey, Account]]:
         """Checks no signature. Gives the writable accounts as they would be afterwards."""
         self.vm.with_sigverify(False)
