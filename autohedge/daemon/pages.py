@@ -7,9 +7,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from http import HTTPStatus
 from pathlib import Path
-from tempfile import TemporaryFile
 from threading import BoundedSemaphore, Lock
-from typing import IO
 
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4
 
@@ -39,8 +37,8 @@ def serving_pages(
     def metrics() -> Page:
         return Page(Metrics(context, pulse, alerts).text(), CONTENT_TYPE_PLAIN_0_0_4)
 
-    with TemporaryFile() as kept, closing(Errands()) as errands:
-        report = _LiveReport(ledger_file, errands, kept)
+    with closing(Errands()) as errands:
+        report = _LiveReport(ledger_file, errands)
         pages = {"/": report.page, "/healthz": healthz, "/metrics": metrics}
         with closing(Server(context.settings.monitoring, pages)):
             yield
@@ -49,10 +47,10 @@ def serving_pages(
 class _LiveReport:
     """Drawn on request, one at a time, and kept on disk rather than in memory."""
 
-    def __init__(self, ledger_file: Path, errands: Errands, kept: IO[bytes]) -> None:
+    def __init__(self, ledger_file: Path, errands: Errands) -> None:
         self._ledger_file = ledger_file
         self._errands = errands
-        self._kept = kept
+        self._page_file = ledger_file.with_name("served-report.html")
         self._drawn_at = -math.inf
         self._lock = Lock()
         self._readers = BoundedSemaphore(CONNECTIONS_MAX // 2)  # the rest are left for probes
@@ -62,18 +60,10 @@ class _LiveReport:
             raise AutoHedgeError("too many are waiting for the report")
         try:
             with self._lock:
-                html = self._html()
+                if time.monotonic() - self._drawn_at >= REUSE_SECONDS:
+                    files = [str(self._ledger_file), str(self._page_file)]
+                    self._errands.run("autohedge.daemon.report_main", files, DRAW_SECONDS_MAX)
+                    self._drawn_at = time.monotonic()
         finally:
             self._readers.release()
-        return Page(html, "text/html; charset=utf-8", refresh_seconds=REFRESH_SECONDS)
-
-    def _html(self) -> bytes:
-        self._kept.seek(0)
-        if time.monotonic() - self._drawn_at < REUSE_SECONDS:
-            return self._kept.read()
-        module, path = "autohedge.daemon.report_main", str(self._ledger_file)
-        html = self._errands.run(module, path, DRAW_SECONDS_MAX)
-        self._kept.write(html)
-        self._kept.truncate()
-        self._drawn_at = time.monotonic()
-        return html
+        return Page(self._page_file, "text/html; charset=utf-8", refresh_seconds=REFRESH_SECONDS)

@@ -1,4 +1,4 @@
-"""The errand that draws the report of the ledger named on its stdin."""
+"""The errand that draws a report. Its stdin names the ledger and the file to write."""
 
 import json
 import os
@@ -15,8 +15,11 @@ def main() -> None:
     from autohedge.ledger.sqlite import Ledger
     from autohedge.report.page import report_page
 
-    with Ledger(Path(json.load(sys.stdin))) as ledger:
-        sys.stdout.buffer.write(report_page(ledger).encode())
+    ledger_file, page_file = map(Path, json.load(sys.stdin))
+    draft = page_file.with_suffix(".draft")
+    with Ledger(ledger_file) as ledger:
+        draft.write_text(report_page(ledger), encoding="utf-8")
+    draft.replace(page_file)  # the last one may still be on its way to a reader
 
 
 if __name__ == "__main__":

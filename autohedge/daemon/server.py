@@ -5,7 +5,10 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
+from io import SEEK_END, BytesIO
 from ipaddress import ip_address
+from pathlib import Path
+from shutil import copyfileobj
 from socketserver import ThreadingTCPServer
 from threading import BoundedSemaphore, Thread
 from typing import Any, NamedTuple
@@ -27,7 +30,7 @@ _HEADERS = {
 
 
 class Page(NamedTuple):
-    body: bytes
+    body: bytes | Path
     content_type: str = "text/plain; charset=utf-8"
     status: HTTPStatus = HTTPStatus.OK
     refresh_seconds: int | None = None
@@ -92,21 +95,24 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = _SILENCE_SECONDS_MAX
 
     def do_GET(self) -> None:
-        self.wfile.write(self._start().body)
+        page = self.server.page_for(self.headers.get("Host", ""), self.path)
+        with page.body.open("rb") if isinstance(page.body, Path) else BytesIO(page.body) as body:
+            self._send_head(page, body.seek(0, SEEK_END))
+            body.seek(0)
+            if self.command == "GET":
+                copyfileobj(body, self.wfile)
 
     def do_HEAD(self) -> None:
-        self._start()
+        self.do_GET()
 
-    def _start(self) -> Page:
-        page = self.server.page_for(self.headers.get("Host", ""), self.path)
+    def _send_head(self, page: Page, size_bytes: int) -> None:
         self.send_response_only(page.status)
-        headers = {"Content-Type": page.content_type, "Content-Length": len(page.body), **_HEADERS}
+        headers = {"Content-Type": page.content_type, "Content-Length": size_bytes, **_HEADERS}
         if page.refresh_seconds:
             headers["Refresh"] = page.refresh_seconds
         for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
-        return page
 
     def log_message(self, format: str, *args: Any) -> None:
         """Probes would drown the log."""

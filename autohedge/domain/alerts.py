@@ -71,7 +71,7 @@ ADVICE = {
     AlertKind.NO_NODE: "No swap, not even a stop, is signed without a node. Check SOLANA_RPC_URL.",
     AlertKind.GUARD_STALLED: "No stop is being watched. Read the log, and restart the daemon.",
     AlertKind.RELOAD_REJECTED: (
-        "The old config stays in force. Mend the file and reload again, before any restart."
+        "The old config stays in force. Mend the file and reload, or restart if it needs that."
     ),
     AlertKind.TEST: "There is nothing to do.",
     AlertKind.FILL: "",
