@@ -2,11 +2,10 @@
 
 import json
 import struct
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from ctypes import CDLL, create_string_buffer
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from solders import address_lookup_table_account as lookup
 from solders import system_program
@@ -29,18 +28,7 @@ from autohedge.sandbox.solana.instructions import create_account, token_account
 _TABLE_HEADER = struct.pack("<IQ", 1, 2**64 - 1).ljust(56, b"\0")  # active, with no authority
 _TABLE_ADDRESSES_MAX = 256
 _BANK_LAMPORTS = 10**17
-_LIBC = CDLL(None)
-
-
-@contextmanager
-def _keeping_float_state() -> Iterator[None]:
-    """The VM leaves the x87 registers full, so that this thread's next round() in SQL is NULL."""
-    saved = create_string_buffer(64)
-    _LIBC.fegetenv(saved)
-    try:
-        yield
-    finally:
-        _LIBC.fesetenv(saved)
+T = TypeVar("T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -100,16 +88,14 @@ class Machine:
         writable, readonly = self.loaded_keys(transaction)
         return [*transaction.message.account_keys, *writable, *readonly]
 
-    @_keeping_float_state()
     def run(self, transaction: VersionedTransaction) -> Outcome:
-        return _outcome(self.vm.send_transaction(transaction))
+        return _outcome(_apart(self.vm.send_transaction, transaction))
 
-    @_keeping_float_state()
     def simulate(self, transaction: VersionedTransaction) -> tuple[Outcome, dict[Pubkey, Account]]:
         """Checks no signature. Gives the writable accounts as they would be afterwards."""
         self.vm.with_sigverify(False)
         try:
-            result = self.vm.simulate_transaction(transaction)
+            result = _apart(self.vm.simulate_transaction, transaction)
         finally:
             self.vm.with_sigverify(True)
         if isinstance(result, FailedTransactionMetadata):
@@ -126,6 +112,12 @@ class Machine:
         stocked = with_amount(self.existing(reserve), SUPPLY_RAW, listing.token == SOL)
         self.vm.set_account(reserve, stocked)
         return listing.address, reserve
+
+
+def _apart(execute: Callable[[VersionedTransaction], T], transaction: VersionedTransaction) -> T:
+    """The VM leaves its thread's x87 registers full, after which SQLite's round() is wrong."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(execute, transaction).result()
 
 
 def _outcome(result: TransactionMetadata | FailedTransactionMetadata) -> Outcome:
