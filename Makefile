@@ -69,11 +69,6 @@ benchmark-daemon: $(INSTALLED)
 soak: $(INSTALLED)
 	$(BIN)/pytest -q -s -m slow tests/daemon/test_soak.py
 
-# A million steps. STEPS sets another number.
-.PHONY: test-stateful
-test-stateful: $(INSTALLED)
-	$(BIN)/pytest -q -s -m slow tests/trading/test_stateful.py
-
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
