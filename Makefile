@@ -59,7 +59,7 @@ picture: $(INSTALLED)
 # Twenty minutes. SOAK_SECONDS sets another length.
 .PHONY: test-outages benchmark-daemon
 test-outages: $(INSTALLED)
-	$(BIN)/pytest -q -rs -m slow tests/ledger/test_outages.py
+	$(BIN)/pytest -q -rs -m slow tests/ledger/test_outages.py tests/deploying
 
 # FREQTRADE_PYTHON is the Python of another environment, in which Freqtrade is installed.
 benchmark-daemon: $(INSTALLED)

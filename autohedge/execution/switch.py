@@ -47,14 +47,15 @@ class KillSwitch:
 
     def kill(self) -> None:
         """Once this returns, no send starts."""
-        self._kill_file.touch()
+        _create(self._kill_file)
         with self._locked(fcntl.LOCK_EX):
             self._flatten_file.unlink(missing_ok=True)
 
     def flatten(self) -> None:
         """Once this returns, only sales start."""
-        self._flatten_file.touch()
+        _create(self._flatten_file)
         with self._locked(fcntl.LOCK_EX):
+            _create(self._flatten_file)  # a guard with nothing to sell may have made it KILL since
             self._kill_file.unlink(missing_ok=True)
 
     def finish_flattening(self) -> None:
@@ -82,6 +83,11 @@ class KillSwitch:
                 os.fsync(descriptor)  # a power cut must not undo the change
         finally:
             os.close(descriptor)
+
+
+def _create(file: Path) -> None:
+    if not file.exists():  # one that root made by hand could not be touched
+        file.touch()
 
 
 def try_flock(descriptor: int, kind: int, wait_seconds: float) -> bool:

@@ -93,6 +93,22 @@ def test_root_when_the_service_is_down_then_flattens_with_a_key_that_only_root_c
     assert owned_by_others(home) == []
 
 
+@pytest.mark.slow
+def test_root_when_only_the_service_can_read_the_key_then_it_flattens_at_its_start(home):
+    with sandbox_home(home, "live") as sandbox:
+        hand_over(home)
+        autohedge_json(home, "reconcile")
+        sandbox.owner.swap("USDC", "JUP", 100 * 10**6)
+        (home / "FLATTEN").touch()  # root's own, as if made by hand
+
+        done = autohedge(home, "kill", "--flatten", env={"WALLET_KEY_FILE": "not-here"})
+        assert (done.returncode, "cannot be read" in done.stderr) == (2, True)
+        with daemon_of_nobody(home):
+            wait_for((home / "KILL").exists)
+
+        assert set(sandbox.owner.balances()) == {"SOL", "USDC"}
+
+
 def test_root_when_a_file_in_the_home_links_to_its_own_then_that_is_not_written(home, tmp_path):
     (home / "autohedge.toml").touch()
     hand_over(home)
