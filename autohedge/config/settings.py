@@ -143,6 +143,10 @@ class Settings(Section):
         listed = [symbol for watchlist in self.watchlist for symbol in watchlist.tokens or ()]
         return Policy(self.limits, allow_tokens(listed, self.tokens, self.limits))
 
+    @cached_property
+    def symbols_by_mint(self) -> dict[str, str]:
+        return {token.mint: token.symbol for token in self.policy.tokens.values()}
+
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
         for name, count in Counter(each.name.casefold() for each in self.watchlist).items():

@@ -105,5 +105,6 @@ def _reduce(books: Books, position: Position, order: Order, fill: Fill) -> Decim
 def close_position(books: Books, position: Position, how: str, now: datetime) -> None:
     del books.positions[position.token.mint]
     books.losing_streak = books.losing_streak + 1 if position.realised_usd < ZERO else 0
+    books.longest_streak = max(books.longest_streak, books.losing_streak)
     outcome = f"Closed by {how} for {dollars_text(position.realised_usd)} net of fees."
     books.remember(Lesson(now, position.token.symbol, f"{outcome} Thesis: {position.thesis}"))

@@ -34,16 +34,23 @@ def book_cash_transfer(books: Books, transfer: Transfer) -> None:
     books.journal.append(transfer)
 
 
-def shift_baselines(books: Books, inflow_usd: Decimal, now: datetime) -> None:
-    """Call before equity changes by a transfer, so that it reads as neither profit nor loss."""
+def shift_baselines(
+    books: Books, inflow_usd: Decimal, now: datetime, *, was_held: bool = False
+) -> None:
+    """Call before equity changes by a transfer, so that it reads as neither profit nor loss.
+
+    What `was_held` already joins the day's opening equity, because it brings its risk with it.
+    """
     turn_day(books, now)
     equity_usd = books.equity_usd
     books.contributed_usd += inflow_usd
     if equity_usd < DUST_USD:  # no proportion to keep: the account starts here
         books.peak_equity_usd = max(ZERO, equity_usd + inflow_usd)
+    elif books.drawdown_in_dollars and inflow_usd > ZERO:
+        books.peak_equity_usd += inflow_usd  # scaling it would multiply the dollars lost
     else:
         books.peak_equity_usd *= max(ZERO, equity_usd + inflow_usd) / equity_usd
-    if books.day.opening_equity_usd < DUST_USD and inflow_usd > ZERO:
+    if was_held or (books.day.opening_equity_usd < DUST_USD and inflow_usd > ZERO):
         books.day.opening_equity_usd += inflow_usd  # or nothing could be bought until tomorrow
     else:
         books.day.inflow_usd += inflow_usd
@@ -58,7 +65,7 @@ def clear_breaker(books: Books, breaker: Breaker) -> None:
         case Breaker.DRAWDOWN:
             books.peak_equity_usd = books.equity_usd
         case Breaker.LOSING_STREAK:
-            books.losing_streak = 0
+            books.losing_streak = books.longest_streak = 0
         case Breaker.FAILURE_STREAK:
             books.failure_streak = 0
 

@@ -40,7 +40,10 @@ class Position:
 
     @property
     def value_usd(self) -> Decimal:
-        return (self.mark_usd * self.amount_raw).scaleb(-self.token.decimals)
+        return self.value_at(self.mark_usd)
+
+    def value_at(self, price_usd: Decimal) -> Decimal:
+        return (price_usd * self.amount_raw).scaleb(-self.token.decimals)
 
     @property
     def is_being_sold(self) -> bool:
@@ -102,6 +105,7 @@ class Books:
     gas_lamports: int | None = None  # SOL outside any position; None on paper
     contributed_usd: Decimal = ZERO  # equity less this is the profit since the start
     peak_equity_usd: Decimal = ZERO
+    drawdown_in_dollars: bool = False  # max_drawdown has a dollar figure, as the guard last saw
     positions: dict[str, Position] = field(default_factory=dict)  # by mint
     open_orders: dict[str, Order] = field(default_factory=dict)  # by id
     differences: dict[str, str] = field(default_factory=dict)  # from the chain, by mint
@@ -111,6 +115,7 @@ class Books:
     paused: bool = False
     breakers: dict[Breaker, Trip] = field(default_factory=dict)
     losing_streak: int = 0
+    longest_streak: int = 0  # of losses since the guard last looked, though a win may have ended it
     failure_streak: int = 0
     usdc_priced_at: datetime | None = None
 

@@ -73,10 +73,12 @@ def take_over(
     stop_usd: Decimal,
     now: datetime,
     cost_usd: Decimal | None = None,
+    *,
+    to_keep: bool = True,
 ) -> Position:
     """Unmanaged tokens become a position, at a cost of their value unless one is given."""
     usd = token.whole(amount_raw) * mark_usd
-    shift_baselines(books, usd, now)
+    shift_baselines(books, usd, now, was_held=to_keep)
     position = books.positions.setdefault(
         token.mint, Position(token, 0, ZERO, mark_usd, now, Protection(stop_usd), now, now)
     )

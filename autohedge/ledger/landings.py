@@ -142,7 +142,7 @@ class Booking:
         position = books.positions.get(order.token.mint)
         beyond_raw = amount_raw - (position.amount_raw if position else 0)
         if order.side is Side.SELL and beyond_raw > 0:  # unmanaged tokens went too: not a gain
-            take_over(books, order.token, beyond_raw, fill.price_usd, ZERO, self.now)
+            take_over(books, order.token, beyond_raw, fill.price_usd, ZERO, self.now, to_keep=False)
         book_fill(books, order, fill)
         return fill
 

@@ -28,6 +28,7 @@ class ExitPlan(NamedTuple):
     widenings: int = 0
     piece_raw: int | None = None
     retry_at: datetime | None = None
+    rebuffs: int = 0  # the failures that were no outage
 
 
 def slippage_bps(plan: ExitPlan, limits: Limits) -> int:
@@ -45,10 +46,12 @@ def next_piece_raw(plan: ExitPlan, sellable_raw: int) -> int:
 def after_setback(
     plan: ExitPlan, setback: Setback, tried_raw: int, held_raw: int, now: datetime
 ) -> ExitPlan:
-    failures = plan.failures + 1
-    answered = setback not in (Setback.NO_ANSWER, Setback.RATE_LIMITED)
-    retry_at = now + _SLOW_RETRY if answered and failures >= _PROMPT_TRIES else None
-    plan = plan._replace(failures=failures, retry_at=retry_at)
+    plan = plan._replace(failures=plan.failures + 1, retry_at=None)
+    if setback in (Setback.NO_ANSWER, Setback.RATE_LIMITED):
+        return plan
+    rebuffs = plan.rebuffs + 1
+    retry_at = now + _SLOW_RETRY if rebuffs >= _PROMPT_TRIES else None
+    plan = plan._replace(rebuffs=rebuffs, retry_at=retry_at)
     if setback is Setback.SLIPPED:
         return plan._replace(widenings=min(plan.widenings + 1, _MOST_WIDENINGS))
     if setback is Setback.NO_ROUTE:
@@ -62,4 +65,4 @@ def after_setback(
 
 def after_fill(plan: ExitPlan) -> ExitPlan:
     """Try again at once, on the same terms: after a piece fills, or when the operator asks."""
-    return plan._replace(failures=0, retry_at=None)
+    return plan._replace(failures=0, rebuffs=0, retry_at=None)

@@ -57,11 +57,11 @@ def trail(protection: Protection, price_usd: Decimal) -> Protection:
 
 def due_exit(protection: Protection, price_usd: Decimal | None, now: datetime) -> Cause | None:
     """A missing price is no reason to trade: only the time limit works without one."""
-    if price_usd is not None:
-        if price_usd <= protection.stop_usd:
-            return Cause.TRAILING_STOP if protection.trailed else Cause.STOP_LOSS
-        if protection.take_profit_usd is not None and price_usd >= protection.take_profit_usd:
-            return Cause.TAKE_PROFIT
+    if price_usd is not None and price_usd <= protection.stop_usd:
+        return Cause.TRAILING_STOP if protection.trailed else Cause.STOP_LOSS
+    # Before the target, whose sale waits for a good quote.
     if protection.exit_by is not None and now >= protection.exit_by:
         return Cause.TIME_LIMIT
+    if price_usd and protection.take_profit_usd and price_usd >= protection.take_profit_usd:
+        return Cause.TAKE_PROFIT
     return None

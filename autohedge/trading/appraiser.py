@@ -39,6 +39,7 @@ class Survey(NamedTuple):
     marks: dict[str, Mark]  # by mint: what can be said without a quote
     urgent: list[Doubt]  # the feed says that the stop is passed
     routine: list[Doubt]
+    claimed_gains_usd: dict[str, Decimal]  # by mint: rises that no quote has yet been asked about
 
 
 class _Finding(NamedTuple):
@@ -63,7 +64,7 @@ class Appraiser:
             if feed_usd is not None and _near(feed_usd, position.mark_usd, limits.outlier_move):
                 self._findings.pop(mint, None)
                 marks[mint] = Mark(feed_usd, True)
-            elif position.value_usd < DUST_USD:
+            elif _is_dust(position, feed_usd):
                 marks[mint] = UNPRICED
             elif finding := self._recent_finding(mint, feed_usd, limits, now):
                 marks[mint] = Mark(None, feed_usd is not None and finding.routed)
@@ -72,10 +73,15 @@ class Appraiser:
                 stopped = feed_usd is not None and feed_usd <= position.protection.stop_usd
                 doubts = urgent if stopped and not position.exit_plan else routine
                 doubts.append(Doubt(position, feed_usd))
+        claimed_gains_usd = {
+            position.token.mint: position.value_at(feed_usd) - position.value_usd
+            for position, feed_usd in routine
+            if feed_usd and feed_usd > position.mark_usd
+        }
         if urgent or routine:
             urgent.sort(key=self._last_asked_at)
             routine = sorted(routine, key=self._last_asked_at)[: self._routine_quotes_a_round()]
-        return Survey(marks, urgent, routine)
+        return Survey(marks, urgent, routine, claimed_gains_usd)
 
     def appraise(self, doubt: Doubt) -> Mark:
         position, feed_usd = doubt
@@ -95,6 +101,8 @@ class Appraiser:
             return Mark(feed_usd, True) if fell else UNPRICED
         if feed_usd and _near(quoted_usd, feed_usd, limits.max_quote_gap):
             return Mark(feed_usd, True)
+        if feed_usd and not earlier and _near(quoted_usd, position.mark_usd, limits.max_quote_gap):
+            return Mark(None, True)  # one bad tick: the cost of selling is no fall in the price
         # A quote alone never raises a mark: one wrong one would leave a false peak behind.
         return Mark(min(quoted_usd, max(feed_usd or ZERO, position.mark_usd)), feed_usd is not None)
 
@@ -148,6 +156,11 @@ def is_current(price: Price, limits: Limits, now: datetime) -> bool:
         now - price.traded_at <= limits.max_price_age
         and now - price.changed_at <= limits.max_price_frozen
     )
+
+
+def _is_dust(position: Position, feed_usd: Decimal | None) -> bool:
+    """At the feed's price too, or a holding that was once marked as dust would stay so."""
+    return position.value_at(max(position.mark_usd, feed_usd or ZERO)) < DUST_USD
 
 
 def _near(price_usd: Decimal, reference_usd: Decimal, share: Decimal) -> bool:

@@ -7,7 +7,7 @@ from decimal import Decimal
 
 from loguru import logger
 
-from autohedge.domain.money import BPS, ZERO, dollars_text
+from autohedge.domain.money import BPS, dollars_text
 from autohedge.domain.orders import Cause, Order, OrderState
 from autohedge.domain.proposals import OrderType, Proposal, Side
 from autohedge.domain.tokens import USDC, Token
@@ -22,6 +22,7 @@ from autohedge.risk.engine import decide
 from autohedge.trading.cases import Evidence, account_of, facts_of, request_of
 from autohedge.trading.context import Context
 from autohedge.trading.evidence import Researcher
+from autohedge.trading.review import follow_config
 from autohedge.trading.terms import with_default_exits
 
 # A resting order is judged when it triggers, unless it is refused for one of these now.
@@ -34,6 +35,8 @@ _NOT_WORTH_KEEPING = {
     Code.STOP_REQUIRED,
     Code.TOKEN_NOT_ALLOWED,
 }
+# A price that cannot be trusted triggers nothing: the order goes on resting.
+_FALSE_TRIGGERS = {Code.PRICE_FROZEN, Code.PRICE_IMPLAUSIBLE, Code.PRICE_STALE}
 
 
 class Broker:
@@ -64,7 +67,7 @@ class Broker:
                 watchlist=run.watchlist,
             )
             case = self._case(books, proposal, evidence, run.time, now)
-            if rests and self._worth_keeping(case):
+            if rests and not self._is_refused_for(case, _NOT_WORTH_KEEPING):
                 return _rest(books, order)
             return self._rule_on(books, order, case, evidence)
 
@@ -85,6 +88,8 @@ class Broker:
                 return None  # cancelled meanwhile
             order = replace(resting, time=now, token=self._token(books, proposal, evidence))
             case = self._case(books, proposal, evidence, triggered_at, now)
+            if proposal.trigger_price_usd and self._is_refused_for(case, _FALSE_TRIGGERS):
+                return None
             return self._rule_on(books, order, case, evidence)
 
         return self._place(judge)
@@ -109,6 +114,7 @@ class Broker:
         try:
             with context.store.edit() as books:
                 now = context.clock.now()
+                follow_config(books, context.settings)
                 turn_day(books, now)
                 if order := judge(books, now):
                     self._executing.add(order.id)
@@ -163,9 +169,9 @@ class Broker:
         account = account_of(books, context.switch.state(), context.settings.policy, now)
         return Case(request_of(proposal, facts.sellable_usd), account, facts)
 
-    def _worth_keeping(self, case: Case) -> bool:
+    def _is_refused_for(self, case: Case, codes: set[Code]) -> bool:
         verdict = decide(case, self._context.settings.policy)
-        return not any(reason.code in _NOT_WORTH_KEEPING for reason in verdict.reasons)
+        return any(reason.code in codes for reason in verdict.reasons)
 
     def _decide(self, books: Books, order: Order, case: Case) -> Verdict:
         verdict = decide(case, self._context.settings.policy)

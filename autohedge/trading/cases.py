@@ -13,7 +13,7 @@ from autohedge.domain.states import TradingState
 from autohedge.domain.tokens import USDC, Token
 from autohedge.ledger.books import Books
 from autohedge.risk.case import DUST_USD, Account, Exposure, Request, TokenFacts
-from autohedge.risk.limits import Policy
+from autohedge.risk.limits import Breaker, Policy
 
 
 @dataclass(slots=True)
@@ -44,7 +44,9 @@ def request_of(proposal: Proposal, sellable_usd: Decimal) -> Request:
 
 
 def account_of(books: Books, switch: TradingState, policy: Policy, now: datetime) -> Account:
-    in_flight = books.in_flight
+    in_flight, breakers = books.in_flight, list(books.breakers)
+    if books.longest_streak >= policy.limits.max_losing_streak:  # the guard is about to trip it
+        breakers.append(Breaker.LOSING_STREAK)
     return Account(
         cash_usd=books.cash_usd,
         positions=tuple(
@@ -60,7 +62,7 @@ def account_of(books: Books, switch: TradingState, policy: Policy, now: datetime
         trades_today=books.day.trades + len(in_flight),
         turnover_today_usd=sum([order.usd for order in in_flight], books.day.turnover_usd),
         state=books.state(switch),
-        breakers=tuple(books.breakers),
+        breakers=tuple(dict.fromkeys(breakers)),
         unpriced=unpriced(books, now - policy.limits.max_price_age),
         gas_lamports=books.gas_lamports,
     )

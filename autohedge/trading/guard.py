@@ -8,6 +8,7 @@ from loguru import logger
 
 from autohedge.domain.errors import ServiceError
 from autohedge.domain.market import Lane, Price
+from autohedge.domain.money import ZERO
 from autohedge.domain.states import TradingState
 from autohedge.domain.tokens import SOL, USDC
 from autohedge.ledger.baselines import turn_day
@@ -30,13 +31,16 @@ class Guard:
         self._broker = broker
         self._appraiser = Appraiser(context)
         self._lookout = Lookout(context)
+        self._claimed_gains_usd: dict[str, Decimal] = {}
 
     def round(self) -> None:
         """The most pressing work goes first, so that slow requests delay only the rest."""
         context = self._context
         books = context.store.read()
         prices = self._poll(books)
-        marks, urgent, routine = self._appraiser.survey(books.positions, prices)
+        marks, urgent, routine, self._claimed_gains_usd = self._appraiser.survey(
+            books.positions, prices
+        )
         usdc_usd = prices[USDC.mint].usd if USDC.mint in prices else None
         # The feed's word is enough that the peg holds, and not that it is lost.
         doubts_peg = (
@@ -78,6 +82,7 @@ class Guard:
             for doubt in self._while_there_is_time(doubts):
                 mint = doubt.position.token.mint
                 if mint not in tried:
+                    self._claimed_gains_usd.pop(mint, None)
                     _, now_due = self._review({mint: self._appraiser.appraise(doubt)})
                     sell_new(now_due)
 
@@ -108,11 +113,15 @@ class Guard:
         context, settings = self._context, self._context.settings
         with context.store.edit() as books:
             now, switch = context.clock.now(), context.switch.state()
-            books.timezone, books.guarded_at = settings.timezone.key, now
+            books.guarded_at = now
+            review.follow_config(books, settings)
             turn_day(books, now)
             self._broker.drop_orphans(books)
             review.apply_marks(books, marks, usdc_usd, now)
-            alerts = review.trip_breakers(books, settings.limits, usdc_usd, now)
+            if polled and USDC.mint in polled and usdc_usd is None:
+                books.usdc_priced_at = None  # in doubt until a quote says
+            claimed_usd = sum(self._claimed_gains_usd.values(), ZERO)
+            alerts = review.trip_breakers(books, settings.limits, usdc_usd, claimed_usd, now)
             if switch is not TradingState.ACTIVE:
                 cancel_resting(books, "by the kill switch")
             due = review.plan_exits(books, marks, switch, settings.limits, now)

@@ -1,6 +1,7 @@
 """What new marks mean for the books: peaks, breakers, exits and the equity record."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import datetime
 from decimal import Decimal
 
@@ -19,6 +20,15 @@ from autohedge.risk.protection import due_exit, trail
 from autohedge.trading.appraiser import UNPRICED, Mark
 
 
+def follow_config(books: Books, settings: Settings) -> None:
+    """Limits are kept by symbol, so a mint that the config has renamed takes its new name."""
+    books.timezone = settings.timezone.key
+    books.drawdown_in_dollars = settings.limits.max_drawdown.usd is not None
+    for mint, position in books.positions.items():
+        if (symbol := settings.symbols_by_mint.get(mint)) and symbol != position.token.symbol:
+            position.token = replace(position.token, symbol=symbol)
+
+
 def apply_marks(
     books: Books, marks: Mapping[str, Mark], usdc_price_usd: Decimal | None, now: datetime
 ) -> None:
@@ -33,22 +43,28 @@ def apply_marks(
 
 
 def trip_breakers(
-    books: Books, limits: Limits, usdc_price_usd: Decimal | None, now: datetime
+    books: Books,
+    limits: Limits,
+    usdc_price_usd: Decimal | None,
+    claimed_gain_usd: Decimal,
+    now: datetime,
 ) -> list[Alert]:
+    """A claimed gain raises no peak, but no loss that it would cover trips until it is checked."""
     equity_usd = books.equity_usd
     if equity_usd > books.peak_equity_usd and all(
         position.priced_at or position.value_usd < DUST_USD for position in books.positions.values()
     ):
         books.peak_equity_usd = equity_usd
     vitals = Vitals(
-        equity_usd,
+        equity_usd + claimed_gain_usd,
         books.day.opening_equity_usd,
         books.day.baseline_usd,
         books.peak_equity_usd,
-        books.losing_streak,
+        max(books.losing_streak, books.longest_streak),
         books.failure_streak,
         usdc_price_usd,
     )
+    books.longest_streak = 0
     alerts = []
     for breaker, reason in tripped(vitals, limits).items():
         if breaker not in books.breakers:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from autohedge.config.settings import Settings
-from autohedge.domain.money import ZERO, cents_text, dollars_text, exact_text, price_text
+from autohedge.domain.money import ZERO, cents_text, dollars_text, exact_text, price_text, sol_text
 from autohedge.domain.states import TradingState
 from autohedge.domain.verdicts import Code
 from autohedge.ledger.books import Books, Position
@@ -15,7 +15,7 @@ from autohedge.risk.case import DUST_USD, Account, equity_usd
 from autohedge.risk.limits import Policy
 from autohedge.trading.cases import account_of
 
-_ACCOUNT_CAPS = (Code.MAX_EXPOSURE, Code.LOSS_BUDGET, Code.MAX_DAILY_TURNOVER)
+_ACCOUNT_CAPS = (Code.MAX_EXPOSURE, Code.LOSS_BUDGET, Code.MAX_DAILY_TURNOVER, Code.CASH_RESERVE)
 
 
 @dataclass(frozen=True)
@@ -59,6 +59,7 @@ class Status:
             "desk": self.desk,
             "equity_usd": exact_text(books.equity_usd),
             "cash_usd": exact_text(books.cash_usd),
+            "gas_lamports": None if books.gas_lamports is None else str(books.gas_lamports),
             "day_pnl_usd": exact_text(books.day_pnl_usd),
             "total_pnl_usd": exact_text(books.equity_usd - books.contributed_usd),
             "day_model_spend_usd": exact_text(books.day.model_usage.usd),
@@ -83,6 +84,10 @@ def status_of(
     warnings = [*books.differences.values(), *capacity_warnings(account, policy)]
     if books.awaits_reconciliation:
         warnings.insert(0, "No entry is allowed until the wallet is read: `autohedge reconcile`.")
+    if books.gas_lamports is not None and not books.awaits_reconciliation:
+        held, needed = books.gas_lamports, policy.limits.entry_gas_lamports
+        if held < needed:
+            warnings.append(f"Entries need {sol_text(needed)} of gas; there is {sol_text(held)}.")
     if books.positions and (not running or switch is TradingState.KILLED):
         why = "the kill switch is on" if running else "the daemon is not running"
         warnings.insert(0, f"No stop is being watched, because {why}.")
@@ -147,6 +152,10 @@ def _limit_uses(books: Books, account: Account, policy: Policy) -> list[LimitUse
             for cap in caps_on(symbol, account, policy)
             if cap.code in subjects
         ]
+    if len(held) > 1:  # measuring correlations needs candles, so this is the worst case
+        held_usd = sum([each.value_usd for each in held], ZERO)
+        most_usd = limits.max_correlated_exposure.of(equity)
+        uses.append(LimitUse(Code.MAX_CORRELATED_EXPOSURE, held_usd, most_usd, "at most"))
     uses += [LimitUse(code, Decimal(used), Decimal(most), "", False) for code, used, most in counts]
     return sorted(dict.fromkeys(uses), key=lambda use: bool(use.subject))
 

@@ -64,7 +64,8 @@ def test_last_piece_takes_the_remainder_with_it(sellable_raw, piece_raw):
 def test_setback_that_says_nothing_of_the_pool_leaves_the_terms(setback):
     plan = FRESH._replace(widenings=2, piece_raw=400)
 
-    assert after_setback(plan, setback, 400, 1_600, NOW) == plan._replace(failures=1)
+    expected = plan._replace(failures=1, rebuffs=int(setback is Setback.REFUSED))
+    assert after_setback(plan, setback, 400, 1_600, NOW) == expected
 
 
 @pytest.mark.parametrize("setback", [Setback.REFUSED, Setback.NO_ROUTE, Setback.SLIPPED])

@@ -88,3 +88,9 @@ def test_stop_that_has_trailed_exits_as_a_trailing_stop():
 
 def test_position_with_only_a_stop_is_held_at_any_higher_price():
     assert due_exit(Protection(Decimal(190)), Decimal(10**6), NOW) is None
+
+
+def test_time_limit_outranks_a_target_whose_sale_could_wait():
+    protection = Protection(Decimal(90), Decimal(110), exit_by=NOW)
+
+    assert due_exit(protection, Decimal(110), NOW) == "time_limit"

@@ -33,6 +33,7 @@ LIMITS = {
     "max_open_positions": 4,
     "max_daily_trades": 25,
     "max_losing_streak": 5,
+    "max_drawdown": "5%",
     "min_hold": "1m",
     "stop_cooldown": "1m",
     "duplicate_window": "0s",
@@ -66,7 +67,8 @@ class Life:
 
     def step(self):
         actions = {
-            self.propose: 26,
+            self.propose: 22,
+            self.race: 4,
             self.guard: 24,
             self.move_prices: 14,
             self.watch_resting: 4,
@@ -81,15 +83,17 @@ class Life:
             self.resume: 8,
             self.close: 1,
         }
-        self.cleared = None
+        self.cleared, self.guarded_calmly = None, False
         self.random.choices(list(actions), list(actions.values()))[0]()
         before, self.books = self.books, self.world.books
         self.check_fills(before)
         self.check_books(before)
+        if self.guarded_calmly:
+            self.check_breakers_tripped(before)
 
     # What can happen
 
-    def propose(self):
+    def propose(self, side=None):
         pick, world = self.random.choice, self.world
         symbol = pick([*SYMBOLS, *SYMBOLS, "RAY", "USDC"])
         usd = pick(["5", "120.555", "400", "900", "900", "5000", "1e30", "NaN", "-1"])
@@ -103,8 +107,22 @@ class Life:
         if self.random.random() < 0.15:
             terms["order_type"] = pick([OrderType.LIMIT, OrderType.STOP])
             terms["trigger_price_usd"] = Decimal(world.market.true_usd[symbol])
-        proposal = world.proposal(symbol, usd, pick([Side.BUY] * 5 + [Side.SELL]), **terms)
+        proposal = world.proposal(symbol, usd, side or pick([Side.BUY] * 5 + [Side.SELL]), **terms)
         world.run(lambda brief, clerk: Advice((proposal,)))
+
+    def race(self):
+        """A second proposal is judged while a buy is in flight."""
+        market, usual = self.world.market, self.world.market.on_quote
+
+        def interrupt(spend, lane):
+            if spend.mint == USDC.mint:
+                market.on_quote = usual
+                self.seen["judged in flight"] += len(self.world.books.in_flight)
+                self.propose(Side.BUY)
+
+        market.on_quote = usual or interrupt
+        self.propose(Side.BUY)
+        market.on_quote = usual
 
     def guard(self):
         world, market = self.world, self.world.market
@@ -118,11 +136,13 @@ class Life:
             self.troubled_at = now
         elif not was_killed and now - self.troubled_at > timedelta(seconds=60):
             self.check_stops_fired()
+            self.guarded_calmly = True
 
     def move_prices(self):
         prices = self.world.market.true_usd
+        drift = self.random.choice([-0.45, 0.8]) if self.random.random() < 0.08 else 0
         for symbol in SYMBOLS:
-            change = self.random.gauss(0, 0.012)
+            change = self.random.gauss(drift, 0.012)
             if self.random.random() < 0.02:
                 change = self.random.choice([-0.6, -0.3, -0.08, 0.2, 0.5])
             prices[symbol] = round(max(prices[symbol] * Decimal(1 + change), Decimal(1)), 4)
@@ -243,6 +263,7 @@ class Life:
         if self.turned:
             self.date, self.opening_usd = self.today(), self.equity_usd(before)
             self.inflow_usd = self.forgiven_usd = self.trades_today = self.spend_today_usd = 0
+        judged_equity_usd = self.equity_usd(before)
         count = self.world.alert_kinds().count("fill")
         self.seen.update(self.world.alert_kinds())
         self.world.alerts.clear()
@@ -254,18 +275,18 @@ class Life:
             sign = 1 if fill.side == "buy" else -1
             if fill.side == "buy":
                 self.check_nothing_unknown_or_halted(symbol, before)
-                self.check_within_limits(trade, marks_usd, stops_usd)
+                self.check_within_limits(trade, marks_usd, stops_usd, judged_equity_usd)
                 marks_usd.setdefault(symbol, self.books.position_in(symbol).mark_usd)
                 stops_usd[symbol] = trade.stop_usd
             self.cash_usd -= sign * fill.usd + fill.network_fee_usd
             self.amounts_raw[symbol] += sign * fill.amount_raw
             self.trades_today += 1
 
-    def check_within_limits(self, trade, marks_usd, stops_usd):
+    def check_within_limits(self, trade, marks_usd, stops_usd, equity):
         """No proposal passes a limit or picks an unlisted mint."""
         fill, symbol = trade.fill, trade.fill.token.symbol
         values = self.values_usd(marks_usd)
-        equity = self.cash_usd + sum(values.values()) + SLACK_USD
+        equity += SLACK_USD
         assert symbol in SYMBOLS
         assert fill.token == WELL_KNOWN[symbol]
         assert 10 <= fill.usd <= equity * Decimal("0.05")
@@ -305,10 +326,26 @@ class Life:
             if in_pieces:
                 assert position.amount_raw < self.amounts_raw[position.token.symbol]
             else:
+                price_usd = self.world.market.true_usd[position.token.symbol]
+                stop_usd, target_usd, trailing_bps, exit_by, _ = position.protection
                 assert position.exit_plan is None
-                assert (
-                    self.world.market.true_usd[position.token.symbol] > position.protection.stop_usd
-                )
+                assert stop_usd < price_usd < (target_usd or price_usd + 1)
+                assert not exit_by or self.world.clock.now() < exit_by
+                assert not trailing_bps or stop_usd >= price_usd * (10_000 - trailing_bps) / 10_000
+
+    def check_breakers_tripped(self, before):
+        """At true prices. The fees of this round's own sales are seen in the next."""
+        fees_usd = Decimal("0.06") * len(before.positions)
+        equity = (
+            self.cash_usd + sum(self.values_usd(self.world.market.true_usd).values()) + fees_usd
+        )
+        lost_usd = self.opening_usd + self.inflow_usd - self.forgiven_usd - equity
+        if lost_usd >= self.opening_usd * Decimal("0.03"):
+            self.seen["daily loss checked"] += 1
+            assert "daily_loss" in self.books.breakers
+        if equity <= self.books.peak_equity_usd * Decimal("0.95"):
+            self.seen["drawdown checked"] += 1
+            assert "drawdown" in self.books.breakers
 
     def check_books(self, before):
         """Halts, counters and budgets are what the test counted, however often it restarted."""
@@ -354,7 +391,9 @@ def test_promises_hold_over_random_lives(tmp_path):
     seen = sum((live(tmp_path, seed) for seed in range(4)), Counter())
 
     reached = {"buy desk", "sell desk", "sell stop_loss", "sell flatten", "breaker_tripped"}
-    assert reached | {"stops checked", "exit_stuck"} <= set(seen)
+    reached |= {"sell take_profit", "sell trailing_stop", "sell time_limit", "exit_stuck"}
+    checked = {"stops checked", "daily loss checked", "drawdown checked", "judged in flight"}
+    assert reached | checked <= set(+seen)
 
 
 @pytest.mark.slow
