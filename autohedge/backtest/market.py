@@ -1,7 +1,7 @@
 """The market as candles remember it. It answers only with what was known at the clock's time."""
 
 from collections.abc import Collection, Mapping
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -14,6 +14,7 @@ from autohedge.domain.market import Indicators, Lane, Price, TokenProfile
 from autohedge.domain.money import BPS, ONE
 from autohedge.domain.orders import Quote
 from autohedge.domain.tokens import USDC, Amount, Token
+from autohedge.market.candle_feed import MAX_AGE_CANDLES
 from autohedge.market.candles import Candles, Floats
 from autohedge.market.indicators import WINDOW, correlation, indicator_rows
 
@@ -36,6 +37,7 @@ class HistoricMarket:
         self._profiles = {
             mint: TokenProfile(symbol, True, _LONG_AGO, ()) for mint, symbol in symbols.items()
         }
+        self._oldest = timedelta(seconds=MAX_AGE_CANDLES * tape.interval_seconds)
         self._costs = costs
         self._clock = clock
         self._step = Step(clock.time, clock.time, {}, {})
@@ -67,13 +69,15 @@ class HistoricMarket:
         bar = self._step.closed.get(mint)
         if bar is None:
             raise ServiceError("it has no candle at this time")
+        closed_at = datetime.fromtimestamp(bar.start + self._interval_seconds, UTC)
+        if self._clock.time - closed_at > self._oldest:
+            raise ServiceError(f"old candles: the newest closed at {closed_at:%F %R}")
         if bar.number + 1 < WINDOW:
             raise ServiceError(f"too few candles: {bar.number + 1} have closed, of {WINDOW} needed")
         first, rows = self._figures.get(mint, _NO_FIGURES)
         if not first <= bar.number < first + len(rows):
             ahead = self._candles[mint][bar.number + 1 - WINDOW : bar.number + _ROWS_AT_ONCE]
             first, rows = self._figures[mint] = bar.number, indicator_rows(ahead)
-        closed_at = datetime.fromtimestamp(bar.start + self._interval_seconds, UTC)
         return Indicators(closed_at, self._interval_seconds, *rows[bar.number - first].tolist())
 
     def correlation(self, mint: str, other_mint: str) -> Decimal | None:

@@ -36,6 +36,7 @@ class _Witness:
 
     clerk: Clerk
     memo: _Memo
+    saw_outage: bool = False  # a call was not sent, or was turned away
 
     def record(self, event: DeskEvent) -> None:
         self.clerk.record(event)
@@ -48,6 +49,7 @@ class _Witness:
     def settle(self, worst_case: Usage, used: Usage) -> None:
         self.clerk.settle(worst_case, used)
         self.memo.usages.append(used - worst_case)
+        self.saw_outage |= not used.tokens
 
 
 class RememberingDesk:
@@ -80,12 +82,14 @@ class RememberingDesk:
 
     def _ask(self, brief: Brief, clerk: Clerk, file: Path) -> _Memo:
         memo = _Memo()
+        witness = _Witness(clerk, memo)
         try:
-            memo.advice = self._desk.advise(brief, _Witness(clerk, memo))
+            memo.advice = self._desk.advise(brief, witness)
         except DeskError as error:
             memo.error = str(error)
         self.paid += memo.usage
-        if memo.usage.tokens:  # a model that could not be reached deserves another try
+        failed = memo.error or memo.advice.errors
+        if memo.usage.tokens and not (failed and witness.saw_outage):  # that deserves another try
             self._folder.mkdir(parents=True, exist_ok=True)
             file.write_text(_CODEC.dump(memo), encoding="utf-8")
         return memo

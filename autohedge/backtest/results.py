@@ -39,12 +39,14 @@ class Tally:
 
     trades: list[Trade] = field(default_factory=list)
     refusals: Counter[Code] = field(default_factory=Counter)  # by first reason
+    sound_runs: int = 0
     failed_runs: int = 0
     last_failure: str = ""
 
     def add(self, records: list[Record]) -> None:
         for record in records:
             if isinstance(record, Run):
+                self.sound_runs += record.state is RunState.DONE
                 if record.state is RunState.ERROR:
                     self.failed_runs += 1
                     self.last_failure = record.note

@@ -132,18 +132,21 @@ class Simulation:
         self._visit(step.end - _LAST_MOMENT, {m: bar.close for m, bar in step.playing.items()})
 
     def _cross(self, step: Step) -> None:
-        books, bars, quarter = self.books, step.playing, (step.end - step.start) / 4
-        stress = self._scenario.stress
-        if not stress and (prices := path.gapped(books, bars)):
-            self._visit(step.start, prices)
-        if books.open_orders and (prices := path.triggering(books, bars)):
-            self._visit(step.start + quarter, prices)
+        books, bars, stress = self.books, step.playing, self._scenario.stress
+        fifth = (step.end - step.start) / 5
+        if path.due_at_open(books, bars, step.start):
+            self._visit(step.start, path.opening(books, bars, stress))
         if books.open_orders:
+            self._visit(step.start + fifth, path.opening(books, bars, stress))
+            # Not shown to the guard, or a trigger could carry a holding to its target.
+            self._market.move(step.start + fifth, path.triggering(books, bars))
             watch_resting_orders(self._context, self._broker)
         if prices := path.falling(books, bars, self.settings.limits, stress):
-            self._visit(step.start + 2 * quarter, prices)
-        if prices := path.rising(books, bars, step.start):
-            self._visit(step.start + 3 * quarter, prices)
+            self._visit(step.start + 2 * fifth, prices)
+        if prices := path.rising(books, bars, step.start, step.start + 3 * fifth):
+            self._visit(step.start + 3 * fifth, prices)
+            if prices := path.retreating(books, bars, stress):
+                self._visit(step.start + 4 * fifth, prices)
 
     def _visit(self, time: datetime, prices_usd: path.Prices) -> None:
         self._market.move(time, prices_usd)

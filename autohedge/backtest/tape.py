@@ -100,7 +100,7 @@ def _check_aligned(candles: Mapping[str, Candles]) -> None:
                 "a backtest needs one interval"
             )
         steps = np.diff(np.union1d(model.start, each.start))
-        if (steps < _SHORTEST_STEP * model.interval_seconds).any():
+        if (steps < round(_SHORTEST_STEP * model.interval_seconds)).any():
             raise BadInputError(
                 f"the {lengths[0]} candles of {first} and {symbol} overlap instead of starting "
                 "together; were they saved in different time zones?"

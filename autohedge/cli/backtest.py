@@ -24,6 +24,7 @@ from autohedge.cli.times import Span, UtcTime
 from autohedge.config.agents import RULES_MODEL
 from autohedge.config.settings import Settings
 from autohedge.domain.desk import Desk
+from autohedge.domain.errors import AutoHedgeError, BadInputError
 from autohedge.domain.text import printable
 from autohedge.ledger.records import Record
 from autohedge.ledger.sqlite import Ledger
@@ -68,7 +69,7 @@ def backtest(
     tape, tally = Tape(settings.policy, candles, start, end), Tally()
     with ExitStack() as stack:
         if page:
-            check_target(page)
+            _check_page(page, out)
             out = out or Path(stack.enter_context(TemporaryDirectory()), "backtest.db")
         archive = Archive(out) if out else None
 
@@ -96,6 +97,14 @@ def backtest(
         print_summary(simulation, tally)
         for written in filter(Path.exists, filter(None, (out, page))):
             click.echo(f"Wrote {printable(str(written))}")
+    if tally.failed_runs and not tally.sound_runs:
+        raise AutoHedgeError("every run failed, so this says nothing about the desk")
+
+
+def _check_page(page: Path, out: Path | None) -> None:
+    check_target(page)
+    if out and out.resolve() == page.resolve():
+        raise BadInputError("--out and --report name the same file")
 
 
 def _say_what_is_left_out(configured: Settings, settings: Settings, files: Collection[str]) -> None:

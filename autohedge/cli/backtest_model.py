@@ -23,6 +23,7 @@ from autohedge.config.settings import Settings
 from autohedge.domain.desk import Desk, Usage
 from autohedge.domain.errors import BadInputError
 from autohedge.domain.money import dollars_text
+from autohedge.domain.text import printable
 
 _TRAINING_WARNING = (
     "Warning: the model may have been trained on this period, and may know what came next. "
@@ -37,6 +38,9 @@ def model_desk(home: Home, settings: Settings, tape: Tape, accepted: bool) -> It
     sources = Sources(None, load_tools(agents))
     with closing(RememberingDesk(LlmDesk(agents, models, sources), agents, folder)) as desk:
         click.echo(_TRAINING_WARNING, err=True)
+        if agents.tools:
+            names = printable(", ".join(agents.tools))
+            click.echo(f"Warning: a tool that ignores its time may cheat: {names}.", err=True)
         may_cost = _show_estimate(settings, tape, models)
         click.echo(f"Answers are kept in {folder}, and those already there are free.", err=True)
         if may_cost and not accepted:

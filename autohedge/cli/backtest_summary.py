@@ -15,7 +15,7 @@ from autohedge.domain.money import ZERO, cents_text, dollars_text, exact_text, p
 from autohedge.domain.text import printable
 from autohedge.ledger.baselines import next_midnight
 from autohedge.report.comparisons import holding_growth
-from autohedge.report.prices import closes
+from autohedge.report.prices import closes_within
 from autohedge.report.series import Series
 from autohedge.risk.limits import Breaker
 
@@ -87,7 +87,7 @@ def _holding(simulation: Simulation) -> Score:
     """At each close. The first is the start, where everything is bought."""
     tape, score = simulation.tape, Score(simulation.score.opening_equity_usd)
     times = np.append(tape.start.timestamp(), tape.unix_starts + tape.interval_seconds)
-    growth = holding_growth({mint: closes(each) for mint, each in tape.candles.items()}, times)
+    growth = holding_growth(closes_within(tape.candles, times[0], times[-1]), times)
     day_starts = [tape.start]
     while day_starts[-1] < tape.end:
         day_starts.append(next_midnight(day_starts[-1], simulation.settings.timezone))

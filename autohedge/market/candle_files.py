@@ -1,5 +1,6 @@
 """Reads candle files as exchanges, charting sites and spreadsheets write them."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -24,6 +25,7 @@ from autohedge.market.candles import INTERVAL_SECONDS, Candles, Floats, Integers
 HEADER = "timestamp,open,high,low,close,volume"
 MAX_FILE_MB = 200
 SUFFIXES = (".csv", ".json")
+_NOT_DOLLARS = {"BNB", "BTC", "ETH", "EUR", "GBP", "JPY", "KRW", "TRY"}
 ROUNDING = 1e-6  # adjusted prices pass their high or low by a rounding error
 
 
@@ -58,7 +60,7 @@ def market_files(folder: Path, *, may_be_empty: bool = False) -> dict[str, Path]
     for path in paths:
         if path.suffix.lower() not in SUFFIXES or path.name[0] in "._~" or path.is_dir():
             continue
-        symbol = canonical_symbol(printable(path.stem.partition("_")[0]))
+        symbol = _symbol_of(path)
         if symbol in files:
             both = printable(f"{files[symbol].name} and {path.name}")
             raise BadInputError(f"{name}: {both} are both candles of {symbol}; keep one")
@@ -66,6 +68,18 @@ def market_files(folder: Path, *, may_be_empty: bool = False) -> dict[str, Path]
     if not files and not may_be_empty:
         raise BadInputError(f"{name}: no candle files; name them like SOL_1h.csv or SOL_1h.json")
     return files
+
+
+def _symbol_of(path: Path) -> str:
+    typed, *rest = re.split(r"[-_. ]", path.stem)
+    symbol, name = canonical_symbol(typed), printable(str(path))
+    if not symbol.isalnum():
+        raise BadInputError(f"{name}: its name must start with a symbol, as SOL_1h.csv does")
+    if rest and rest[0].upper() in _NOT_DOLLARS:
+        raise BadInputError(
+            f"{name}: its name says that it is priced in {rest[0].upper()}; prices must be dollars"
+        )
+    return symbol
 
 
 def read_market_folder(folder: Path) -> dict[str, Candles]:

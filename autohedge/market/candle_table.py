@@ -35,6 +35,7 @@ _HEADINGS = {
 _UNITS = re.compile(r"[(\[](utc|gmt|usd[tc]?|\$|[mun]?s)[)\]]|[ _](utc|[mun]?s)$")
 _IN_CASH = re.compile(r"usd|eur|gbp|quote|^volume(to|ma)$")
 _CLOCK_TIME = re.compile(r"\s*\d{1,2}:\d\d(:\d\d)?\s*([ap]m)?\s*", re.IGNORECASE)
+_TIME = re.compile(r"\d{9}|\d{4}-\d\d-\d\d")
 _VALUE = re.compile(r"\W*\d")
 
 
@@ -135,6 +136,8 @@ def _layout(rows: Iterator[_Row]) -> tuple[_Row | None, _Row, dict[str, int]]:
         elif _is_bare_candle(cells) or (header and any(map(_VALUE.match, cells))):
             first = line, cells
             break
+        elif len(cells) > len(PRICES) and _TIME.match(cells[0]):
+            raise LayoutError(line, "starts with a time, and lacks the prices of a candle")
         elif header and _heading(cells[0]) in _HEADINGS["time"]:
             header[1][0] = cells[0]  # yfinance names its first column two rows down
     if first is None:
@@ -149,7 +152,7 @@ def _layout(rows: Iterator[_Row]) -> tuple[_Row | None, _Row, dict[str, int]]:
 def _plain_table(stream: TextIO) -> Table | None:
     """Lets numpy read a file in which every line is a candle of plain numbers: twice as fast."""
     _, (first_line, cells), positions = _layout(_csv_rows(stream, ","))
-    if "clock" in positions or max(positions.values()) >= len(cells):
+    if positions.keys() & {"clock", "symbol"} or max(positions.values()) >= len(cells):
         return None
     kinds = dict.fromkeys(positions.values(), "f8") | {positions["time"]: f"S{PLAIN_TIME_CHARS}"}
     record = [(str(position), kinds.get(position, "S1")) for position in range(len(cells))]
@@ -180,6 +183,8 @@ def _table(rows: Iterator[_Row], separator: str) -> Table:
     if header:
         body = chain([first], (row for row in rows if row[1] != header[1]))  # joined files
     columns, lines = _collect(body, positions, max(width, max(positions.values()) + 1))
+    if (symbols := columns.pop("symbol", None)) is not None and (symbols != symbols[0]).any():
+        raise LayoutError(lines[int((symbols != symbols[0]).argmax())], "is of another symbol")
     if "clock" in columns:
         columns["time"] = np.strings.add(np.strings.add(columns["time"], " "), columns.pop("clock"))
     return Table(columns, lines, separator)
@@ -205,10 +210,26 @@ def _named_positions(header: _Row, sample: list[str]) -> dict[str, int]:
             if headings.count(found) > 1:
                 raise LayoutError(line, f'ambiguous: several columns are named "{found}"; keep one')
             positions[name] = headings.index(found)
-    for position, cell in enumerate(sample):
-        if headings[positions["time"]] in ("date", "day") and _CLOCK_TIME.fullmatch(cell):
-            positions.setdefault("clock", position)
-    return positions
+    if "symbol" in headings:
+        positions["symbol"] = headings.index("symbol")
+    return positions | _clock_position(header, headings, positions["time"], sample)
+
+
+def _clock_position(
+    header: _Row, headings: list[str], date_position: int, sample: list[str]
+) -> dict[str, int]:
+    """The column with the time of day, if the date's own has none."""
+    has_own = any(":" in cell for cell in sample[date_position : date_position + 1])
+    if has_own or headings[date_position] not in ("date", "day"):
+        return {}
+    clocks = [at for at, cell in enumerate(sample[: len(headings)]) if _CLOCK_TIME.fullmatch(cell)]
+    for position in clocks:
+        if headings[position] in ("time", "hour", "t", ""):
+            return {"clock": position}
+    if clocks:
+        shown = printable(header[1][clocks[0]], 40)
+        raise LayoutError(header[0], f'is "{shown}" when a candle opens, in UTC? Call it "time"')
+    return {}
 
 
 def _collect(

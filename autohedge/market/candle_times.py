@@ -16,6 +16,7 @@ LATEST = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
 MAX_TIME_CHARS = 64
 _EPOCH = re.compile(r"(\d{9,19})([.,]\d*)?")
 _GROUPED_EPOCH = re.compile(r"\d{1,3}([,.'’\s])\d{3}(\1\d{3}){2,5}")  # by a spreadsheet
+_DATE_AND_HOUR = re.compile(r"20\d\d[01]\d[0-3]\d[0-2]\d")
 _ROUNDED = re.compile(r"\d[.,]?\d*[eE]\+?\d+")
 _NUMBER = re.compile(r"-?(\d{1,7}|\d{9,})([.,]\d*)?")
 _YEAR_LAST = re.compile(r"(\d{1,2})([-/.])(\d{1,2})\2(\d{4}|\d\d)(?!\d)")
@@ -27,6 +28,8 @@ _ADVICE = "write times like 2024-01-31 13:00"
 
 def read_times(cells: Cells) -> Integers:
     cells = np.strings.strip(cells)
+    if all(_DATE_AND_HOUR.fullmatch(cell) for cell in cells):
+        raise RowError(0, f"is ambiguous: a date and hour, or an epoch time; {_ADVICE}", cells[0])
     seconds = _uniform_seconds(cells)
     if seconds is None:
         seconds = _seconds_row_by_row(cells.tolist())
@@ -74,9 +77,17 @@ def _is_day_first(texts: list[str]) -> bool | None:
     first, second, years = ({int(date[group]) for date in dates} for group in (1, 3, 4))
     if max(years) < 100 and len(years) >= max(len(first), len(second)):
         return None  # 24/01/13 may as well start with its year
+    parts = [(int(date[1]), int(date[3]), int(date[4])) for date in dates]
+    may_start_with_year = max(years) < 100 and max(first) > 12 and _in_order(parts)
+    if may_start_with_year and not _in_order([each[::-1] for each in parts]):
+        return None
     if max(first) > 12 or max(second) > 12:
         return max(first) > 12
     return True if dates[0][2] == "." else None  # only day-first locales use dots
+
+
+def _in_order(dates: list[tuple[int, int, int]]) -> bool:
+    return sorted(dates) in (dates, dates[::-1])
 
 
 def _unix_seconds(text: str, day_first: bool | None) -> float:

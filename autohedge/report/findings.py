@@ -15,7 +15,7 @@ from autohedge.report.breakdown import Profits, Refusals, read_profits, read_ref
 from autohedge.report.comparisons import Comparisons, holding_growth, rules_growth
 from autohedge.report.decisions import DECISIONS_SHOWN, Decision, read_decisions
 from autohedge.report.marks import Day, Marks, read_marks
-from autohedge.report.prices import closes, recorded_prices
+from autohedge.report.prices import closes_within, recorded_prices
 from autohedge.report.series import Series
 from autohedge.report.tokens import TokenHistory, read_token_histories
 
@@ -92,14 +92,7 @@ def _prices(
 ) -> dict[str, Series]:
     if candles is None or not marks:
         return recorded_prices(snapshot)
-    # A token from another period would count in holding as if it were cash.
-    return {
-        symbol: closes(each)
-        for symbol, each in candles.items()
-        if (
-            (each.start > marks.times[0] - each.interval_seconds) & (each.start < marks.times[-1])
-        ).any()
-    }
+    return closes_within(candles, marks.times[0], marks.times[-1])
 
 
 def _coverage(prices: dict[str, Series], start: float, end: float) -> float:

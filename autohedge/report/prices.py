@@ -3,6 +3,7 @@
 import json
 import math
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -46,6 +47,15 @@ def closes(candles: Candles) -> Series:
     """The first open, then each close within its candle's last second, where a backtest ends."""
     times = np.concatenate([candles.start[:1], candles.start + candles.interval_seconds - 0.5])
     return Series(times.astype(np.float64), np.concatenate([candles.open[:1], candles.close]))
+
+
+def closes_within(candles: Mapping[str, Candles], start: float, end: float) -> dict[str, Series]:
+    """Leaves out a token from another period, which would count in holding as if it were cash."""
+    return {
+        name: closes(each)
+        for name, each in candles.items()
+        if ((each.start > start - each.interval_seconds) & (each.start < end)).any()
+    }
 
 
 def candles_from(prices: dict[str, Series], interval: str) -> dict[str, Candles]:

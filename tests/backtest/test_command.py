@@ -4,7 +4,7 @@ from decimal import Decimal
 import pytest
 
 from tests.support.history import hours, random_walk, save_market
-from tests.support.model_server import ModelServer
+from tests.support.model_server import ModelServer, Status
 from tests.support.processes import autohedge, autohedge_json
 
 
@@ -77,6 +77,7 @@ def test_bad_request_is_refused_with_its_cause(market, home, arguments, cause):
     assert done.returncode == 2 and cause in done.stderr
 
 
+@pytest.mark.timeout(300)
 def test_llm_desk_shows_its_cost_first_and_a_rerun_is_free_and_the_same(market, home):
     with ModelServer() as server:
         configure(
@@ -88,6 +89,11 @@ def test_llm_desk_shows_its_cost_first_and_a_rerun_is_free_and_the_same(market, 
         unasked = autohedge(home, *command, stdin="")
         assert unasked.returncode == 2 and not server.calls("director")
         assert "Estimate" in unasked.stderr and "trained on this period" in unasked.stderr
+
+        server.on["quant"] = Status(402, "out of credit")
+        assert "every run failed" in autohedge(home, *command, "--yes").stderr
+        server.on.clear()
+        server.requests.clear()
 
         first = autohedge(home, *command, "--yes")
         assert len(server.calls("director")) == 3, first.stderr

@@ -85,6 +85,32 @@ def test_trailing_stop_follows_the_high_and_sells_at_its_level():
     ]
 
 
+def test_trailing_stop_raised_and_passed_in_one_candle_sells_at_its_level():
+    assert fills((100, 120, 99, 100), desk=buying_once(trailing_stop_bps=500))[1:] == [
+        ("trailing_stop", 114, 0)
+    ]
+
+
+@pytest.mark.parametrize(("minutes", "price"), [(60, 101), (75, 102)])
+def test_time_limit_is_never_handed_the_high(minutes, price):
+    desk = buying_once(trailing_stop_bps=2_000, time_limit=timedelta(minutes=minutes))
+    assert fills(FLAT, (101, 110, 99, 102), desk=desk)[1:] == [("time_limit", price, 1)]
+
+
+def test_trigger_of_a_resting_entry_does_not_let_a_target_beat_the_stop():
+    def advise(brief, clerk):
+        resting = buying_once(hours(1), order_type=OrderType.STOP, trigger_price_usd=Decimal(104))
+        desk = resting if brief.holdings else buying_once(take_profit_bps=300)
+        return desk.advise(brief, clerk)
+
+    causes = [cause for cause, *_ in fills(FLAT, (100, 105, 90, 92), desk=ScriptedDesk(advise))]
+    assert causes == ["desk", "desk", "stop_loss"]
+
+
+def test_desk_is_not_shown_candles_from_before_a_long_gap():
+    assert fills(FLAT, *[None] * 9, FLAT, desk=buying_once(hours(10))) == []
+
+
 @pytest.mark.parametrize(
     ("order_type", "trigger", "bar", "expected"),
     [

@@ -96,6 +96,28 @@ def test_cutting_or_altering_the_future_changes_nothing_earlier(seed, desk, scen
     assert whole == history_before({s: altered(c, market(seed + 1)[s]) for s, c in candles.items()})
 
 
+@settings(max_examples=10)
+@given(seeds, st.integers(WINDOW + 20, COUNT - 1))
+def test_desk_sees_nothing_of_the_candle_that_it_trades_into(seed, row):
+    def shown(candles):
+        def note(brief, clerk):
+            seen.extend((c.price_usd, c.indicators, c.correlations) for c in brief.candidates)
+            return RecklessDesk().advise(brief, clerk)
+
+        seen = []
+        backtest(candles, ScriptedDesk(note), schedule={"every": "30m"})
+        return seen
+
+    def candles(factor):
+        walks = {"SOL": random_walk(row, seed, SECONDS), "JUP": random_walk(row, seed + 1, SECONDS)}
+        for walk in walks.values():
+            for column in (walk.open, walk.high, walk.low, walk.close, walk.volume):
+                column[-1] *= factor
+        return walks
+
+    assert shown(candles(1)) == shown(candles(1.01))
+
+
 class Sleepless(Simulation):
     def _sleep_through(self, step):
         return False

@@ -6,12 +6,14 @@ import pytest
 from autohedge.domain.errors import BadInputError
 from autohedge.market.candle_files import (
     MAX_FILE_MB,
+    market_files,
     read_candles,
     read_market_folder,
     write_candles,
 )
 
 HEAD = "timestamp,open,high,low,close,volume\n"
+MONTHS = ("24-11-01", "24-12-01", "25-01-01", "25-02-01")
 FIRST, SECOND = "2024-01-13T00:00:00Z", "2024-01-13T01:00:00Z"
 A, B = "1000.5,1200,900,1100,5", "1100,1300,1000,1250,"
 CLEAN = f"{HEAD}{FIRST},{A}\n{SECOND},{B}\n"
@@ -67,6 +69,11 @@ def test_file_as_people_save_it_reads_like_a_clean_one(tmp_path, text):
         (timed(FIRST, "2024-13-01T00:00:00Z"), "line 3: .*no month"),
         (timed(FIRST, "Total"), "line 3: .*not a date"),
         (timed(FIRST, FIRST), "line 3: repeats the time"),
+        (timed(2024011300, 2024011301), "line 2: .*date and hour"),
+        (HEAD + "".join(f"{d},1,1,1,1,1\n" for d in MONTHS), "line 2: .*ambiguous"),
+        ("Date,Time (UTC+8),Open,High,Low,Close\n2024-01-13,09:00,1,1,1,1", "line 1: .*in UTC"),
+        ("1705100400,null,null,null,null,null\n" + CLEAN.removeprefix(HEAD), "line 1: .*lacks"),
+        (f"symbol,{HEAD}SOL,{FIRST},1,1,1,1,1\nBTC,2024-01-14,1,1,1,1,1", "line 3: .*symbol"),
         (CLEAN.replace("1300", "1200"), "line 3: the high is below"),
         (CLEAN.replace("900", "0"), "line 2: the low is not a positive"),
         (CLEAN.replace("1250", "abc"), 'line 3: "abc" in the close column'),
@@ -113,3 +120,12 @@ def test_real_export_is_read_whole(real_candles, name, row):
     text = converted(real_candles / "layouts" / name)
     assert row in text
     assert text.count("\n") == 61
+
+
+def test_exchange_file_names_give_their_symbol_unless_they_are_not_in_dollars(tmp_path):
+    for name in ("SOLUSDT-1h-2024-01.csv", "jup-USD.csv", "WIF_USDT-1h.json"):
+        (tmp_path / name).touch()
+    assert set(market_files(tmp_path)) == {"SOLUSDT", "JUP", "WIF"}
+    (tmp_path / "RAY_BTC-1h.json").touch()
+    with pytest.raises(BadInputError, match="priced in BTC"):
+        market_files(tmp_path)
