@@ -15,7 +15,7 @@ A = TypeVar("A", bound=BaseModel)
 
 _PROBLEMS_SHOWN_MAX = 3
 _REASONING = re.compile(r"\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL | re.IGNORECASE)
-_FENCE = re.compile(r"```(?:json)?", re.IGNORECASE)
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
 class InvalidAnswerError(Exception):
@@ -74,17 +74,18 @@ def _without_titles(node: Any) -> Any:
 
 
 def _only_object(text: str) -> Any:
-    """One JSON object, alone or alone in a fence, after at most one reasoning block."""
+    """One JSON object, bare or fenced, after at most one reasoning block.
+
+    Prose beside it is refused, because it may say "but do not place this".
+    """
     if reasoning := _REASONING.match(text):
         text = text[reasoning.end() :]
-    text = text.strip()
-    parts = [text] if text.startswith("{") else _FENCE.split(text)
-    if len(parts) == 3 and not re.search("[{}<]", parts[0] + parts[2]):
-        text = parts[1]
+    if fenced := _FENCED.fullmatch(text.strip()):
+        text = fenced[1]
     try:
         return json.loads(text, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError):
-        raise InvalidAnswerError("the answer is not exactly one JSON object") from None
+        raise InvalidAnswerError("the answer must be one JSON object and no other text") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

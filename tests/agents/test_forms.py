@@ -18,7 +18,7 @@ GOOD = json.dumps(thesis())
     [
         f"\n{GOOD}\n",
         f"```json\n{GOOD}\n```",
-        f"Here it is:\n```\n{GOOD}\n```\nGood luck.",
+        f"\n```\n{GOOD}\n```\n",
         f'<think>Perhaps {{"direction": "bearish"}}?</think>\n```json\n{GOOD}```',
     ],
 )
@@ -33,6 +33,8 @@ def test_harmless_wrapping_is_accepted(text):
         GOOD[:-9],
         GOOD + GOOD,
         f"```{GOOD}``` or ```{GOOD}```",
+        f"```json\n{GOOD}\n```\nBut do not act on this.",
+        f"I would never say:\n```json\n{GOOD}\n```",
         f"<think>unfinished ```json\n{GOOD}```",
         GOOD[:-1] + ', "direction": "bearish"}',
         json.dumps(thesis(mint="another")),
