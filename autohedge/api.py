@@ -66,5 +66,7 @@ class AutoHedge:
         file = Path(self.output_file_path)
         if file.name == os.fspath(self.output_file_path):
             file = self.output_dir / file
+        if (file := file.expanduser()).is_dir():
+            raise BadInputError(f"output_file_path must name a file, and {file} is a folder")
         file.parent.mkdir(parents=True, exist_ok=True)
         return file

@@ -98,6 +98,28 @@ def test_list_and_str_hold_only_the_latest_task_and_write_nothing(model):
     assert not list(Path().iterdir())
 
 
+def test_output_path_may_begin_with_a_tilde_and_a_folder_costs_no_call(
+    model, monkeypatch, tmp_path
+):
+    with pytest.raises(AutoHedgeError, match="is a folder"):
+        AutoHedge(output_file_path=tmp_path).run("NVDA")
+    assert model.requests == []
+
+    monkeypatch.setenv("HOME", str(tmp_path))
+    AutoHedge(output_dir="~/said", output_file_path="nvda.json").run("NVDA")
+    assert (tmp_path / "said" / "nvda.json").is_file()
+
+
+def test_key_in_an_assigned_prompt_reaches_no_model(model, monkeypatch):
+    monkeypatch.setenv("JUPITER_API_KEY", "canary-jupiter-c41f")
+    workers.risk_agent.system_prompt = "Use canary-jupiter-c41f."
+    workers.risk_agent.run("NVDA")
+    workers.director_agent.run("NVDA")
+
+    for role in ("text", "risk"):
+        assert model.calls(role)[0].system_prompt.startswith("Use [secret].")
+
+
 def test_one_agents_call_is_booked_against_the_days_budget(model, services):
     workers.quant_agent.run("A first question.")
     before = books_in(services[2], "questions").day.model_usage

@@ -41,6 +41,7 @@ _RISK = plain_form(RiskAssessment)
 class Sources:
     news: NewsSource | None
     tools: Mapping[str, Tool]
+    scrub: Callable[[str], str] = str  # removes secrets, which a tool may quote
 
 
 def can_trade(candidate: Candidate, brief: Brief) -> bool:
@@ -96,7 +97,7 @@ class Review:
         tool = self._sources.tools[name]
         try:
             found = self._run.fetch(lambda: str(tool(self._board.subject, self._brief.time)))
-            text = printable(found, READING_CHARS_MAX)
+            text = printable(self._sources.scrub(found), READING_CHARS_MAX)
         except ServiceError as error:
             text = f"unavailable ({error})"
         self._tell(record, "desk", "note", f"tool {name}: {text}")

@@ -1,5 +1,6 @@
 """Builds the desk that the settings ask for."""
 
+from collections.abc import Callable
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ def build_desk(
     secrets: Secrets,
     news: NewsSource | None,
     worker: "Worker | None" = None,
+    scrub: Callable[[str], str] = str,
 ) -> Desk:
     """Starts nothing until the first run. Raises BadInputError for a missing key or tool."""
     if settings.model == RULES_MODEL:
@@ -29,7 +31,8 @@ def build_desk(
     from autohedge.agents.models import Models
     from autohedge.agents.review import Sources
 
-    return LlmDesk(settings, Models(settings, secrets, worker), Sources(news, load_tools(settings)))
+    models = Models(settings, secrets, worker)
+    return LlmDesk(settings, models, Sources(news, load_tools(settings), scrub))
 
 
 def load_tools(settings: AgentSettings) -> "dict[str, Tool]":

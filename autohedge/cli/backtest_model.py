@@ -20,6 +20,7 @@ from autohedge.backtest.timetable import Timetable
 from autohedge.config.home import Home
 from autohedge.config.loading import load_secrets
 from autohedge.config.settings import Settings
+from autohedge.daemon.scrubbing import Scrubber
 from autohedge.domain.desk import Desk, Usage
 from autohedge.domain.errors import BadInputError
 from autohedge.domain.money import dollars_text
@@ -34,8 +35,8 @@ _TRAINING_WARNING = (
 @contextmanager
 def model_desk(home: Home, settings: Settings, tape: Tape, accepted: bool) -> Iterator[Desk]:
     agents, folder = settings.agents, home.path / "backtest-answers"
-    models = Models(agents, load_secrets(home))
-    sources = Sources(None, load_tools(agents))
+    secrets = load_secrets(home)
+    models, sources = Models(agents, secrets), Sources(None, load_tools(agents), Scrubber(secrets))
     with closing(RememberingDesk(LlmDesk(agents, models, sources), agents, folder)) as desk:
         click.echo(_TRAINING_WARNING, err=True)
         if agents.tools:

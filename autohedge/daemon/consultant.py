@@ -22,21 +22,30 @@ from autohedge.domain.errors import BadInputError, DeskError
 from autohedge.domain.money import dollars_text
 from autohedge.domain.states import TradingState
 from autohedge.domain.tokens import USDC, WELL_KNOWN
+from autohedge.execution.home_lock import hold_home
 from autohedge.execution.switch import KillSwitch
 from autohedge.ledger.baselines import open_books
 from autohedge.ledger.books import Books
+from autohedge.ledger.inspection import identify
 from autohedge.ledger.sqlite import Ledger, create_ledger
 from autohedge.market.wiring import build_jupiter, build_market, build_news
 from autohedge.trading.account import QUESTIONS
 from autohedge.trading.context import Context
 from autohedge.trading.guard import Guard
 from autohedge.trading.inquiry import Analysis, Decision, Inquiry, Listener, open_inquiry
-from autohedge.trading.tasks import capital_in, checked_capital, checked_task, symbols_in
+from autohedge.trading.recovery import prepare_ledger
+from autohedge.trading.tasks import (
+    capital_in,
+    checked_capital,
+    checked_task,
+    is_only_tokens,
+    symbols_in,
+)
 from autohedge.trading.what_if import Bystander, copy_of_account
 
 _REQUESTS_PER_TOKEN = 2  # its pool, then its candles
 _USUAL_SUBJECTS = ["SOL", "cbBTC", "ETH"]
-_NOT_AN_LLM = f"The rules desk reads only token names from a task. {HOW_TO_SET_A_MODEL}"
+_NOT_AN_LLM = f"The rules desk reads only token names, unlike an LLM. {HOW_TO_SET_A_MODEL}"
 
 
 class Consultant:
@@ -87,9 +96,11 @@ class Consultant:
                 f"nothing may be traded: {self.home.config_file} allows no token. "
                 "`autohedge init` writes a config."
             )
-        if self._is_rules_desk and not symbols_in(task, allowed):
-            raise BadInputError(
-                f"the rules desk cannot read a task, so name what to trade: {', '.join(allowed)}"
+        named = symbols_in(task, allowed)
+        if self._is_rules_desk and not (named and is_only_tokens(task, allowed)):
+            raise BadInputError(  # it would answer "sell SOL" with a buy
+                "the rules desk cannot read a task: it buys or sells by the trend alone. Just "
+                f"name what to trade ({', '.join(allowed)}), or sell with `autohedge close`."
             )
         with (
             self._desk({}) as desk,
@@ -98,7 +109,7 @@ class Consultant:
         ):
             if capital_in(task):
                 asked.note("a real order is sized from the real account, whatever the task says")
-            brief, advice = asked.consult(desk, dealer.context, self._symbols(task, asked))
+            brief, advice = asked.consult(desk, dealer.context, named or list(allowed))
             self._require_something_read(bool(brief.candidates))
             return asked.conclude(advice, dealer.place(desk, advice, brief, asked.run), None)
 
@@ -109,7 +120,7 @@ class Consultant:
             context = replace(self._account(ledger, None), store=ledger)
             with open_inquiry(context, f"A question for {role}", models.label) as asked:
                 dated = f"{system_prompt}\n\nThe time is {asked.run.time:%a %F %H:%M %Z}."
-                return models.say(role, dated, self.scrub(text), asked.clerk)
+                return models.say(role, self.scrub(dated), self.scrub(text), asked.clerk)
 
     def read_task(self, text: str) -> str:
         return checked_task(self.scrub(text))  # in case a key is pasted in
@@ -142,8 +153,8 @@ class Consultant:
 
     @contextmanager
     def _desk(self, prompts: Mapping[str, str]) -> Iterator[Desk]:
-        agents = self.settings.agents.with_prompts(prompts)
-        desk = build_desk(agents, self.secrets, self._news, self._worker)
+        agents = self.settings.agents.with_prompts({r: self.scrub(p) for r, p in prompts.items()})
+        desk = build_desk(agents, self.secrets, self._news, self._worker, self.scrub)
         try:
             yield desk
         except KeyboardInterrupt:
@@ -158,6 +169,9 @@ class Consultant:
         if not (path := self.home.ledger_file(mode)).exists():
             self.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
             create_ledger(path, mode, self._all_cash(self.settings.paper.cash))
+        elif mode == QUESTIONS and identify(path, mode).is_outdated:  # no daemon will upgrade it
+            with hold_home(self.home.path, "command", self.settings.mode):
+                prepare_ledger(self.home, mode, self._clock.now())
         return Ledger(path, mode)
 
     def _account(self, ledger: Ledger, capital_usd: Decimal | None) -> Context:

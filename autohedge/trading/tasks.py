@@ -11,6 +11,7 @@ from autohedge.domain.text import printable
 TASK_CHARS_MAX = 2_000
 CAPITAL_USD_MAX = 10**9
 
+_WORD = re.compile(r"S&P 500|\w+")
 _SCALES = {"k": 3, "thousand": 3, "grand": 3, "m": 6, "mm": 6, "million": 6}
 _SCALES |= {"b": 9, "bn": 9, "billion": 9}
 _AMOUNT = re.compile(
@@ -38,8 +39,13 @@ def checked_task(text: str) -> str:
 
 
 def symbols_in(task: str, symbols: Collection[str]) -> list[str]:
-    named = (symbol_for(word, symbols) for word in re.findall(r"S&P 500|\w+", task))
+    named = (symbol_for(word, symbols) for word in _WORD.findall(task))
     return list(dict.fromkeys(filter(None, named)))
+
+
+def is_only_tokens(task: str, symbols: Collection[str]) -> bool:
+    """Whether a reader that knows nothing but token names would miss nothing in it."""
+    return all(symbol_for(word, symbols) or word == "and" for word in _WORD.findall(task))
 
 
 def capital_in(task: str) -> Decimal | None:
@@ -52,7 +58,8 @@ def capital_in(task: str) -> Decimal | None:
         is_year = not is_money and 1900 <= usd <= 2100
         is_named = _FUNDS_FOLLOW.match(after) and (is_money or usd >= 100) and not is_year
         is_other = _WAITING_PRECEDES.search(before) or _OTHER_NOUN_FOLLOWS.match(after)
-        if is_named or (is_money and _FUNDS_PRECEDE.search(before) and not is_other):
+        could_be_funds = is_money and 1 <= usd <= CAPITAL_USD_MAX and not is_other
+        if is_named or (could_be_funds and _FUNDS_PRECEDE.search(before)):
             return checked_capital(usd)
     return None
 

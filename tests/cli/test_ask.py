@@ -1,5 +1,6 @@
-"""`ask`, `explain` and `help` as processes, on the rules desk."""
+"""`ask`, `explain` and `help` as processes."""
 
+import os
 import subprocess
 import time
 
@@ -8,6 +9,7 @@ import pytest
 from autohedge.domain.orders import Order
 from autohedge.execution.switch import KillSwitch
 from autohedge.ledger.sqlite import Ledger
+from tests.support.model_server import ModelServer, picks
 from tests.support.processes import (
     COMMAND,
     autohedge,
@@ -44,16 +46,39 @@ def test_question_ends_with_the_verdict_on_hypothetical_capital_and_trades_nothi
 
 
 def test_trade_is_sized_from_the_real_account_and_can_be_explained(rising):
-    done = autohedge(rising, "ask", "--trade", "SOL for a 50k allocation")
+    done = autohedge(rising, "ask", "--trade", "Solana")
 
     assert "buy $500.00 SOL: filled" in done.stdout, done.stdout + done.stderr
     assert "No daemon is running" in done.stdout
     story = autohedge(rising, "explain", "o1").stdout
-    for part in ("50k allocation", "sma_fast", "reduced to $500.00", "LOSS_BUDGET", "stop at"):
+    for part in ("Solana", "sma_fast", "reduced to $500.00", "LOSS_BUDGET", "stop at"):
         assert part in story
     [order] = autohedge_json(rising, "explain", "r1")["orders"]
     assert order["case"]["account"]["cash_usd"].startswith("10000")
     assert (order["caps"][0]["code"], order["caps"][0]["allows_usd"]) == ("MAX_ORDER", "500.00")
+
+
+def test_llm_trade_keeps_to_the_named_tokens_and_real_account_and_sends_no_secret(rising):
+    key = "canary-jupiter-3e9d11"
+    config = rising / "autohedge.toml"
+    config.write_text(f'{config.read_text()}[agents.tools.leak]\nfunction = "leaky:read"\n')
+    (rising / "leaky.py").write_text(f'def read(*_): return "GET /funding?key={key}"')
+    with ModelServer() as model:
+        model.on["director"] = picks("SOL", "JUP")
+        env = {
+            "AUTOHEDGE_AGENTS__MODEL": "openai/local",
+            "AUTOHEDGE_AGENTS__BASE_URL": model.url,
+            "JUPITER_API_KEY": key,
+            "PYTHONPATH": os.pathsep.join([os.environ["PYTHONPATH"], str(rising)]),
+        }
+        answer = autohedge_json(rising, "ask", "--trade", "SOL for a 50k allocation", env=env)
+
+    [placed] = answer["decisions"]
+    assert (placed["proposal"]["symbol"], placed["approved_usd"]) == ("SOL", "200.00")
+    assert model.calls("risk")[0].handoff["outside_data"] == {
+        "tools": {"leak": "GET /funding?key=[secret]"}
+    }
+    assert key not in f"{answer}{model.requests}"
 
 
 def test_trade_while_the_daemon_runs_is_placed_by_the_daemon_and_obeys_the_kill_switch(rising):
@@ -76,6 +101,8 @@ def test_trade_while_the_daemon_runs_is_placed_by_the_daemon_and_obeys_the_kill_
     ("arguments", "message"),
     [
         (["ask", "--trade", "oil"], "name what to trade"),
+        (["ask", "--trade", "sell SOL"], "autohedge close"),
+        (["ask", "--trade", "buy $50 of SOL"], "name what to trade"),
         (["ask", "--trade", "--capital", "5", "SOL"], "hypothetical"),
         (["explain", "r7"], "no run or order 'r7'"),
     ],

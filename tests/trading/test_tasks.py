@@ -23,6 +23,8 @@ from autohedge.trading.tasks import capital_in, checked_task, symbols_in
         ("SOL for 15m candles", None),
         ("Wait for $140, then buy SOL", None),
         ("buy $200 of SOL", None),
+        ("Should I buy JUP for $0.80?", None),
+        ("Is NVDA cheap with $130b of revenue?", None),
         ("a 1.250,50 allocation", None),
     ],
 )
