@@ -17,6 +17,8 @@ from autohedge.cli.stages import cost_text, event_json, labelled, run_json, stag
 from autohedge.cli.tables import console
 from autohedge.config.home import Home
 from autohedge.config.loading import default_settings, load_secrets
+from autohedge.config.secrets import Secrets
+from autohedge.config.settings import Settings
 from autohedge.daemon.consultant import Consultant
 from autohedge.daemon.logs import start_logging
 from autohedge.domain.desk import DeskEvent
@@ -60,10 +62,13 @@ def ask(words: tuple[str, ...], trade: bool, capital: int | None, as_json: bool)
         raise DeskError("; ".join(analysis.errors))
 
 
+def config_of(home: Home) -> tuple[Settings, Secrets]:
+    return settings_in_force(home, default_settings), load_secrets(home)
+
+
 @contextmanager
 def open_consultant(home: Home) -> Iterator[Consultant]:
-    settings, secrets = settings_in_force(home, default_settings), load_secrets(home)
-    with closing(Consultant(home, settings, secrets)) as consultant:
+    with closing(Consultant(home, *config_of(home))) as consultant:
         start_logging(None, consultant.scrub, terminal=False)
         yield consultant
 

@@ -2,17 +2,18 @@
 
 import sys
 from collections.abc import Iterator
+from contextlib import ExitStack
 from itertools import islice
 
 from prompt_toolkit import PromptSession
 from prompt_toolkit.history import FileHistory, InMemoryHistory
 from rich.console import Console
 
-from autohedge.cli.ask import open_consultant, show_answer
+from autohedge.cli.ask import config_of, open_consultant, show_answer
 from autohedge.cli.options import current_home
 from autohedge.cli.stages import labelled
 from autohedge.cli.tables import console
-from autohedge.daemon.consultant import Consultant
+from autohedge.config.home import Home
 from autohedge.domain.errors import AutoHedgeError
 
 RECENT_MAX = 5
@@ -30,20 +31,19 @@ _HELP = {
 
 
 class _Prompt:
-    def __init__(self, consultant: Consultant, commands: list[str]) -> None:
-        self._consultant, self._commands = consultant, commands
+    def __init__(self, home: Home, commands: list[str], stack: ExitStack) -> None:
+        self._home, self._commands, self._stack = home, commands, stack
+        self._consultant = stack.enter_context(open_consultant(home))
         self._terminal: Console = console()
-        consultant.home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._tasks = FileHistory(consultant.home.path / _HISTORY_FILE)
+        home.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self._tasks = FileHistory(home.path / _HISTORY_FILE)
 
     def converse(self) -> None:
-        settings = self._consultant.settings
-        account = f"{self._consultant.home.path}, {settings.mode}, model {settings.agents.model}"
         advice = f"Type a task, or help. Nothing is traded unless you begin with {_TRADE}."
-        self._terminal.print(labelled("AutoHedge", account, details=[advice]))
+        self._show_account(advice)
         self._show_recent()
         for line in filter(None, map(str.strip, self._lines())):
-            if line.casefold() in _QUIT_WORDS:
+            if _word(line) in _QUIT_WORDS:
                 return
             try:
                 self._obey(line)
@@ -72,21 +72,39 @@ class _Prompt:
 
     def _obey(self, line: str) -> None:
         first, *rest = line.casefold().split()
-        if line.casefold() in _HELP_WORDS:
+        is_command = first.lstrip("/") in self._commands and all(w[0] == "-" for w in rest[1:])
+        if _word(line) in _HELP_WORDS:
             for entry in _HELP.items():
                 self._terminal.print(labelled(*entry))
-        elif line.casefold() == "recent":
+        elif _word(line) == "recent":
             self._show_recent()
-        elif first in self._commands and all(each[0] == "-" for each in rest[1:]):
+        elif is_command or first == "autohedge":
             # Whoever types "kill" here must not believe that it worked.
-            text = f"That is a command, and was not run. In a shell: autohedge {line}"
+            command = line.lstrip("/").removeprefix("autohedge").strip()
+            text = f"That is a command, and was not run. In a shell: autohedge {command}"
             self._terminal.print(labelled("Not a task", text, "yellow"))
         else:
             trade = first == _TRADE
             task = line[len(_TRADE) :].strip() if trade else line
+            if self._follow_config() and trade:  # it may now be live
+                raise AutoHedgeError("nothing was traded. Enter it again to trade this account.")
             # Stored without /trade, so that Up and Enter on another day cannot place an order.
             self._tasks.store_string(self._consultant.read_task(task))
             show_answer(self._consultant, task, trade)
+
+    def _follow_config(self) -> bool:
+        """Whether it had changed. Limits and budgets must be today's, however old the console."""
+        if config_of(self._home) == (self._consultant.settings, self._consultant.secrets):
+            return False
+        self._stack.close()
+        self._consultant = self._stack.enter_context(open_consultant(self._home))
+        self._show_account("The config has changed, and was read again.")
+        return True
+
+    def _show_account(self, note: str) -> None:
+        settings = self._consultant.settings
+        account = f"{self._home.path}, {settings.mode}, model {settings.agents.model}"
+        self._terminal.print(labelled("AutoHedge", account, details=[note]))
 
     def _show_recent(self) -> None:
         newest_first = dict.fromkeys(self._tasks.load_history_strings())
@@ -94,6 +112,11 @@ class _Prompt:
             self._terminal.print(labelled("" if number else "Recent", task))
 
 
+def _word(line: str) -> str:
+    """Whoever has learnt /trade will try /quit."""
+    return line.casefold().removeprefix("/")
+
+
 def open_console(commands: list[str]) -> None:
-    with open_consultant(current_home()) as consultant:
-        _Prompt(consultant, commands).converse()
+    with ExitStack() as stack:
+        _Prompt(current_home(), commands, stack).converse()

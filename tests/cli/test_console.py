@@ -79,12 +79,29 @@ def test_console_shows_stages_as_they_finish_survives_an_interrupt_and_trades_no
 
 def test_console_from_a_pipe_helps_remembers_five_tasks_and_runs_no_command(tmp_path):
     tasks = [f"SOL, take {number}" for number in range(6)]
-    lines = ["?", "kill --flatten", "/trade", *tasks, "recent", "EXIT", "SOL, too late"]
+    commands = ["kill --flatten", "autohedge kill", "/kill"]
+    lines = ["?", "/help", *commands, "/trade", *tasks, "recent", "EXIT", "SOL, too late"]
     with sandbox_home(tmp_path):
         done = autohedge(tmp_path, stdin="\n".join(lines))
 
     assert done.returncode == 0, done.stderr
-    for part in ("/trade TASK", "was not run", "the task is empty"):
+    for part in ("/trade TASK", "the task is empty"):
         assert part in done.stdout
+    assert done.stdout.count("In a shell: autohedge kill") == len(commands)
     assert done.stdout.count("Risk verdict") == len(tasks)
     assert re.findall(r"SOL, t.*", done.stdout) == tasks[:0:-1]
+
+
+def test_open_console_follows_the_config_and_asks_again_before_trading_under_a_new_one(tmp_path):
+    config, pipes = tmp_path / "autohedge.toml", dict.fromkeys(["stdin", "stdout"], subprocess.PIPE)
+    with (
+        sandbox_home(tmp_path),
+        subprocess.Popen(command_line(tmp_path), text=True, **pipes) as process,
+    ):
+        process.stdout.readline()  # the banner
+        config.write_text(config.read_text().replace('"JUP", ', ""))
+        said = process.communicate("/trade SOL\n/trade JUP\n", 110)[0]
+
+    assert said.count("The config has changed") == said.count("Enter it again") == 1
+    assert "(SOL, BONK, WIF)" in " ".join(said.split())
+    assert not (tmp_path / "paper.db").exists()
