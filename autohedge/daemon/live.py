@@ -46,9 +46,9 @@ def build_live(
     with ledger.edit() as books:
         books.awaits_reconciliation = True
     rehearser = Rehearser(node, wallet)
-    venue = LiveVenue(jupiter, rehearser, signer, sender, ledger, policy, switch, clock, alert)
-    return venue, Keeper(
-        Settler(node, wallet, ledger, policy, clock, alert),
-        Reconciler(node, wallet, ledger, market, policy, clock, alert),
-        sender,
+    settler = Settler(node, wallet, ledger, policy, clock, alert)
+    reconciler = Reconciler(node, wallet, ledger, market, policy, clock, alert)
+    venue = LiveVenue(
+        jupiter, rehearser, signer, sender, ledger, lambda: settler.policy, switch, clock, alert
     )
+    return venue, Keeper(settler, reconciler, sender)

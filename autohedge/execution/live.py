@@ -1,5 +1,6 @@
 """Swaps for real: simulate, judge, sign, store, and only then send."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -33,7 +34,7 @@ class LiveVenue:
     signer: Signer
     sender: Sender
     store: Store
-    policy: Policy
+    policy: Callable[[], Policy]  # a reload replaces it
     switch: Switch
     clock: Clock
     alert: Alerter
@@ -47,9 +48,9 @@ class LiveVenue:
 
     def quote(self, spend: Amount, receive_mint: str, slippage_bps: int, lane: Lane) -> Quote:
         """Once Jupiter's own fee is too high for an exit, the next exits name a lower one."""
-        now, spiked_at = self.clock.now(), self._fees_spiked_at
-        overrides = (each.limits for each in self.policy.tokens.values() if each.mint == spend.mint)
-        cap_lamports = next(overrides, self.policy.limits).max_exit_network_fee
+        now, spiked_at, policy = self.clock.now(), self._fees_spiked_at, self.policy()
+        overrides = (each.limits for each in policy.tokens.values() if each.mint == spend.mint)
+        cap_lamports = next(overrides, policy.limits).max_exit_network_fee
         names_fee = lane is Lane.EXIT and spiked_at and now - spiked_at < _FEE_SPIKE_LASTS
         priority = cap_lamports // 2 if names_fee else None  # the rest is room for a tip
         quote = self.jupiter.order(spend, receive_mint, slippage_bps, lane, self.wallet, priority)
@@ -88,7 +89,9 @@ class LiveVenue:
             if halt := halt_on(order, books, self.switch.state()):
                 cancel_order(books, order, halt)
                 return
-            order = put_order(books, self._sign(order, quote, cleared))
+            order = self._sign(order, quote, cleared)
+            _require_new(order, books)
+            put_order(books, order)
         self.sender.send(order, books)
 
     def _sign(self, order: Order, quote: Quote, cleared: Cleared) -> Order:
@@ -103,3 +106,10 @@ class LiveVenue:
             quote.min_receive_raw,
         )
         return replace(order, state=OrderState.SIGNED, signature=transaction.id, signed=signed)
+
+
+def _require_new(order: Order, books: Books) -> None:
+    """The same bytes for two orders would land once, and be booked twice."""
+    taken = {*books.wallet.booked, *(signed.own_signature for _, signed in books.signed)}
+    if order.signed and order.signed.own_signature in taken:
+        raise ServiceError("Jupiter offered the transaction of an earlier order")

@@ -15,7 +15,6 @@ from autohedge.clients.solana_replies import error_text
 from autohedge.domain.chain import SYSTEM_PROGRAM, TOKEN_PROGRAMS, Block, Mint, WalletState
 from autohedge.domain.errors import ServiceError, SlippageError
 from autohedge.domain.orders import Order, Quote
-from autohedge.domain.tokens import SOL, USDC
 from autohedge.domain.verdicts import Reason
 from autohedge.risk.effects import Approval, Effects, Form, check_effects, check_form
 from autohedge.risk.limits import Limits
@@ -38,7 +37,7 @@ class Scene:
     """What the node said before the simulation."""
 
     form: Form | None
-    writable: set[str]
+    keys: set[str]  # every address that the transaction names
     wallet: WalletState
     block: Block
     mint: Mint
@@ -59,13 +58,13 @@ class Rehearser:
     def survey(self, order: Order, quote: Quote, min_slot: int) -> Scene:
         """One round trip."""
         message = _message(quote.transaction_base64 or "")
-        wallet, block, mint, writable = self._node.together(
+        wallet, block, mint, keys = self._node.together(
             partial(self._node.wallet, self._wallet, min_slot),
             self._node.block,
             partial(self._mint, order.token.mint),
-            lambda: self._writable(message) if message else set(),
+            lambda: self._keys(message) if message else set(),
         )
-        return Scene(_form(message) if message else None, writable, wallet, block, mint)
+        return Scene(_form(message) if message else None, keys, wallet, block, mint)
 
     def judge(
         self, order: Order, quote: Quote, limits: Limits, scene: Scene, *, is_alone: bool
@@ -75,8 +74,8 @@ class Rehearser:
             raise ServiceError(quote.problem or "Jupiter's quote has no requestId")
         if (reasons := check_form(order, scene.form, self._wallet)) or not scene.form:
             return reasons
-        before = _within(scene.wallet, scene.writable)
-        expected = self._swap_accounts(order, scene.mint) & scene.writable
+        before = _within(scene.wallet, scene.keys)
+        expected = self._associated_accounts(scene.keys)
         for _ in range(_TRIES):
             watched = sorted({*before.accounts, *expected})
             run = self._node.simulate(unsigned, self._wallet, watched, before.last_slot)
@@ -85,7 +84,7 @@ class Rehearser:
             verdict = check_effects(order, quote, effects, limits)
             if not (is_alone and isinstance(verdict, Approval)):
                 # Whatever landed between the two reads would pass for this transaction's doing.
-                now = _within(self._node.wallet(self._wallet, run.slot), scene.writable)
+                now = _within(self._node.wallet(self._wallet, run.slot), scene.keys)
                 if (now.lamports, now.accounts) != (before.lamports, before.accounts):
                     before = now
                     continue
@@ -94,25 +93,25 @@ class Rehearser:
             return verdict
         raise ServiceError("the wallet kept changing while the swap was simulated")
 
-    def _writable(self, message: Message | MessageV0) -> set[str]:
-        """Errs on the wide side: a read-only key among the message's own costs nothing to watch."""
+    def _keys(self, message: Message | MessageV0) -> set[str]:
         lookups = message.address_table_lookups if isinstance(message, MessageV0) else []
-        lookups = [each for each in lookups if each.writable_indexes]
         tables = self._node.lookup_tables([str(each.account_key) for each in lookups])
         keys = set(map(str, message.account_keys))
         for lookup, table in zip(lookups, tables, strict=True):
-            if max(lookup.writable_indexes) >= len(table):
+            indexes = [*lookup.writable_indexes, *lookup.readonly_indexes]
+            if any(index >= len(table) for index in indexes):
                 raise ServiceError("the Solana node has an old copy of a lookup table")
-            keys.update(table[index] for index in lookup.writable_indexes)
+            keys.update(table[index] for index in indexes)
         return keys
 
-    def _swap_accounts(self, order: Order, mint: Mint) -> set[str]:
-        """The accounts that a swap may have to open."""
-        classic, owner = TOKEN_PROGRAMS[0], Pubkey.from_string(self._wallet)
-        programs = {USDC.mint: classic, SOL.mint: classic, order.token.mint: mint.program}
-        return {
-            str(get_associated_token_address(owner, *map(Pubkey.from_string, mint_and_program)))
-            for mint_and_program in programs.items()
+    def _associated_accounts(self, keys: set[str]) -> set[str]:
+        """All of ours that it could open: to do so, it must name the mint and its program too."""
+        owner = Pubkey.from_string(self._wallet)
+        programs = [Pubkey.from_string(each) for each in TOKEN_PROGRAMS if each in keys]
+        return keys & {
+            str(get_associated_token_address(owner, mint, program))
+            for mint in map(Pubkey.from_string, keys)
+            for program in programs
         }
 
 

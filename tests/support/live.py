@@ -80,6 +80,9 @@ class NoBudget:
     def pause(self, seconds):
         pass
 
+    def reserve_for_guard(self, *terms):
+        pass
+
 
 class MarketWithoutCandles(LiveMarket):
     def __init__(self, jupiter, sandbox, clock):
