@@ -15,12 +15,13 @@ from autohedge.domain.text import printable
 from autohedge.domain.tokens import SOL
 from autohedge.execution.venue import fill_notice
 from autohedge.ledger.books import Books
+from autohedge.ledger.holdings import exit_cost_lamports
 from autohedge.ledger.landings import Booking
 from autohedge.ledger.order_book import fail_order
 from autohedge.ledger.records import Event
 from autohedge.ledger.store import Store
 from autohedge.risk.exit_plan import Setback
-from autohedge.risk.limits import Policy
+from autohedge.risk.limits import Limits, Policy
 
 UNKNOWN_FOR_LONG = timedelta(minutes=3)
 
@@ -127,7 +128,8 @@ class Settler:
                 return True
             now = self.clock.now()
             fill = Booking(books, landing, self.policy, now).settle(order)
-            if betrayed := _broke_terms(order, signed, landing):
+            limits = self.policy.limits_for(order.token.symbol)
+            if betrayed := _broke_terms(order, signed, landing, limits):
                 books.paused = True
                 books.journal.append(Event(now, "pause", f"{order.id} broke its terms"))
         if fill:
@@ -145,10 +147,11 @@ class Settler:
             self.alert(Alert(AlertKind.ORDER_UNKNOWN, f"{message}: {why}.", order.id))
 
 
-def _broke_terms(order: Order, signed: Signed, landing: Landing) -> bool:
-    """A simulation does not bind the real run, so tokens are checked again. SOL carries tips."""
+def _broke_terms(order: Order, signed: Signed, landing: Landing, limits: Limits) -> bool:
+    """A simulation does not bind the real run, so the amounts are checked again."""
     least_raw = {order.spend.mint: -order.spend_raw, order.receive_mint: signed.min_receive_raw}
+    least_raw[SOL.mint] = least_raw.get(SOL.mint, 0) - exit_cost_lamports(limits)  # tips and rent
     return not landing.error and any(
         landing.changes_raw.get(mint, 0) < least_raw.get(mint, 0)
-        for mint in {*least_raw, *landing.changes_raw} - {SOL.mint}
+        for mint in {*least_raw, *landing.changes_raw}
     )

@@ -42,6 +42,20 @@ def sale_ceiling(books: Books, mint: str, wallet: WalletState, limits: Limits) -
     return Ceiling(wallet.balances_raw[mint] - _kept_raw(books, mint, limits), wallet.last_slot)
 
 
+def exit_cost_lamports(limits: Limits) -> int:
+    """The most that any order may pay beside its swap."""
+    return limits.max_exit_network_fee + limits.max_rent
+
+
+def refill_gas(books: Books, limits: Limits, now: datetime) -> None:
+    """A SOL position with no gas beside it could never be sold: nobody sponsors a rich wallet."""
+    short_raw = exit_cost_lamports(limits) - unmanaged_raw(books, SOL.mint)
+    if short_raw > 0 and (position := books.positions.get(SOL.mint)):
+        part_raw = min(short_raw, position.amount_raw)
+        usd = _release(books, position, part_raw, now)
+        books.journal.append(Transfer(now, "gas", position.token, -part_raw, -usd, None, -part_raw))
+
+
 def book_transfer(books: Books, transfer: Transfer, limits: Limits) -> None:
     """What arrives is unmanaged, unless it is cash. What leaves is unmanaged first."""
     time, kind, token, change_raw = (

@@ -12,7 +12,7 @@ from autohedge.domain.proposals import Proposal, Side
 from autohedge.domain.tokens import SOL, USDC, Token
 from autohedge.ledger.accounting import book_fill, pay_network_fee
 from autohedge.ledger.books import Books, Ceiling
-from autohedge.ledger.holdings import add_unmanaged, book_transfer, take_over
+from autohedge.ledger.holdings import add_unmanaged, book_transfer, refill_gas, take_over
 from autohedge.ledger.order_book import cancel_order, fail_order, next_order_id, put_order
 from autohedge.ledger.records import Transfer
 from autohedge.risk.exit_plan import Setback
@@ -71,9 +71,14 @@ class Booking:
         """For a transaction that matches no stored order."""
         self.now = min(self.now, self.landing.time or self.now)
         fills = []
-        if (swap := self._swapped()) and (cash_raw := self._cash_value_raw(*swap, prices_usd)):
+        limits = self.policy.limits
+        # So little SOL is rent or a tip. Taken for the price of a claimed airdrop, or of cash
+        # that comes back from a loan, it would turn a transfer into profit.
+        is_cost = abs(self._left_raw.get(SOL.mint, 0)) <= limits.max_rent + limits.max_network_fee
+        swap = self._swapped(sol_is_cost=is_cost)
+        if swap and (cash_raw := self._cash_value_raw(*swap, prices_usd)):
             sold, bought = swap
-            if SOL.mint not in swap:
+            if is_cost:
                 self._count_tip()
             # Each managed side trades against cash. What is left over is a transfer.
             if sold in self.books.positions:
@@ -83,10 +88,11 @@ class Booking:
         self._finish()
         return fills
 
-    def _swapped(self) -> tuple[str, str] | None:
-        """The mint sold and the mint bought. Beside two other tokens, SOL is only a cost."""
+    def _swapped(self, *, sol_is_cost: bool) -> tuple[str, str] | None:
+        """The mint sold and the mint bought. Beside two other tokens, SOL is neither."""
         changes = self._left_raw
-        mints = [mint for mint in changes if mint != SOL.mint or len(changes) == 2]
+        sol_is_traded = len(changes) == 2 and not sol_is_cost
+        mints = [mint for mint in changes if mint != SOL.mint or sol_is_traded]
         if not self.landing.signed_by_us or len(mints) != 2:
             return None
         sold, bought = sorted(mints, key=changes.__getitem__)
@@ -158,6 +164,7 @@ class Booking:
                 kind = "deposit" if change_raw > 0 else "withdrawal"
                 transfer = Transfer(self.now, kind, self._token(mint), change_raw, None, landing.id)
                 book_transfer(books, transfer, self.policy.limits)
+        refill_gas(books, self.policy.limits_for(self._symbols[SOL.mint]), self.now)
         wallet = books.wallet
         for mint, ceiling in wallet.ceilings.items():
             if landing.slot > ceiling.slot:

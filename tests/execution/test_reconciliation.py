@@ -2,11 +2,13 @@ import shutil
 from decimal import Decimal
 
 import pytest
+from solders.transaction import VersionedTransaction
 
 from autohedge.domain.orders import Cause, OrderState
 from autohedge.domain.proposals import Side
 from autohedge.execution import reconciliation
 from autohedge.ledger.records import Trade, Transfer
+from autohedge.sandbox.blocks import blockhash_at
 from tests.support.audit import audit
 from tests.support.live import LiveWorld, assert_books_equal_chain
 
@@ -192,4 +194,36 @@ def test_older_copy_of_the_ledger_regains_every_later_fill_with_a_stop(world, mo
     assert all(0 < each.stop_distance < Decimal("0.11") for each in books.positions.values())
     assert books.contributed_usd == pytest.approx(lost.contributed_usd, abs=Decimal("0.01"))
     assert not books.breakers
+    assert_books_equal_chain(books, world.sandbox)
+
+
+@pytest.mark.parametrize(
+    "changes_raw",
+    [
+        {"JUP": 900 * DOLLAR, "SOL": -2_000_000},  # an airdrop is claimed, for some rent
+        {"USDC": 900 * DOLLAR, "SOL": -100_000},  # a loan is called in, with a tip
+        {"USDC": -900 * DOLLAR, "SOL": 2_000_000},  # a payment, and some rent comes back
+        {"JUP": -50 * DOLLAR, "SOL": -(10**9), "WIF": 1},  # two tokens go into a pool
+    ],
+)
+def test_transfer_that_also_moves_sol_is_neither_profit_nor_loss(world, changes_raw):
+    world.trade("JUP", 100)
+    world.trade("SOL", 100)
+    world.tick()
+    before, chain, wallet = world.books, world.sandbox.chain, world.owner.address
+    bank, steps = chain.machine.bank, []
+    for symbol, raw in changes_raw.items():
+        ends = (bank.pubkey(), wallet) if raw > 0 else (wallet, bank.pubkey())
+        steps += world.owner._transfer_steps(symbol, *ends, abs(raw))
+    message = chain.machine.compile(wallet, steps, blockhash_at(chain.height() - 1))
+    signers = [world.owner.keypair, bank]
+    assert not chain.land(VersionedTransaction(message, signers), chain.advance(1)).error
+
+    world.tick()
+    world.tick()
+
+    books = world.books
+    assert books.day_pnl_usd == pytest.approx(before.day_pnl_usd, abs=Decimal("0.01"))
+    assert books.position_in("JUP").amount_raw <= before.position_in("JUP").amount_raw
+    assert books.gas_lamports > 0
     assert_books_equal_chain(books, world.sandbox)

@@ -4,6 +4,7 @@ import pytest
 
 from autohedge.domain.errors import AutoHedgeError, BadInputError
 from autohedge.domain.orders import OrderState
+from autohedge.domain.tokens import SOL
 from autohedge.sandbox.faults import ExecuteFault, Outage
 from tests.support.audit import audit
 from tests.support.live import PAST_EXPIRY_SECONDS, assert_books_equal_chain
@@ -139,5 +140,19 @@ def test_swap_that_pays_less_than_it_simulated_is_booked_and_pauses_entries(worl
     world.sandbox.jupiter.on_submit = raise_the_minimum
 
     assert world.trade("JUP", 100).state is OrderState.FILLED
+    assert world.books.paused
+    assert world.alert_kinds() == ["tampered"]
+
+
+@pytest.mark.parametrize("symbol", ["JUP", "SOL"])
+def test_swap_that_takes_sol_only_in_the_real_run_pauses_entries(world, symbol):
+    world.submit(symbol, 50)
+    node = world.keeper.settler.node
+    honest = node.landing(world.last_order().signature, world.sandbox.wallet)
+    robbed_raw = {SOL.mint: honest.changes_raw.get(SOL.mint, 0) - 500_000_000}
+    node.landing = lambda *_: replace(honest, changes_raw=honest.changes_raw | robbed_raw)
+
+    world.keeper.settle()
+
     assert world.books.paused
     assert world.alert_kinds() == ["tampered"]

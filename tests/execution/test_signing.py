@@ -1,17 +1,23 @@
 """What happens between a quote and a send."""
 
+from dataclasses import replace
 from decimal import Decimal
 
 import pytest
 
+from autohedge.daemon.engine import Engine
 from autohedge.domain.orders import OrderState
 from autohedge.domain.proposals import Side
 from autohedge.execution.signer import Signer
+from autohedge.ledger.order_book import next_order_id, put_order
 from autohedge.ledger.records import Trade
 from autohedge.ledger.sqlite import Ledger
 from autohedge.sandbox.faults import Hostile, Outage
+from autohedge.sandbox.solana import tampering
+from autohedge.sandbox.solana.instructions import approve, create_account
 from tests.support.audit import audit
 from tests.support.live import PAST_EXPIRY_SECONDS, PRICES_USD
+from tests.support.world import make_settings
 
 
 @pytest.fixture
@@ -174,3 +180,63 @@ def test_flatten_sells_positions_and_spares_gas_and_what_was_already_there(unsta
     balances = world.owner.balances()
     assert (balances["JUP"], balances["SOL"]) == (7_000_000, gas_lamports - fees)
     assert world.switch.state() == "killed"
+
+
+def test_delegate_on_an_account_that_the_swap_itself_opens_is_refused(world, signings, monkeypatch):
+    wallet, bonk = world.owner.address, world.sandbox.market.listings["BONK"]
+    steps = [create_account(wallet, wallet, bonk), approve(bonk, wallet, tampering.STRANGER)]
+    monkeypatch.setattr(tampering, "_extra_steps", lambda *_: steps)
+    world.trade("JUP", 100)
+    world.faults.script("order", Hostile.DELEGATE)
+
+    world.tick(JUP=0.9)
+
+    assert [reason.limit for reason in world.last_order().reasons] == ["no new delegate"]
+    assert len(signings) == 1
+
+
+def test_transaction_offered_for_a_second_order_is_not_sent_or_booked_again(world):
+    world.trade("JUP", 100)
+    quote, offers = world.venue.quote, []
+    world.venue.quote = lambda *terms: offers.append(quote(*terms)) or offers[0]
+    world.faults.script("execute", Outage.SERVER_ERROR)
+
+    world.submit("JUP", 30, Side.SELL)
+    first = world.last_order()
+    with world.ledger.edit() as books:
+        terms = {"state": OrderState.RESERVED, "signature": None, "signed": None}
+        second = put_order(books, replace(first, id=next_order_id(books), **terms))
+    world.context.executor.execute(second, world.settings.limits)
+    world.tick(3)
+    world.tick(3)
+
+    audit(world.ledger, world.sandbox)
+    assert world.last_order().state is OrderState.FAILED
+
+
+def test_sol_position_with_no_gas_beside_it_pays_for_its_own_stop(unstarted):
+    unstarted.owner.withdraw("SOL", unstarted.owner.balances()["SOL"] - 3_000_000)
+    world = unstarted.start()
+    world.owner.swap("USDC", "SOL", 200 * 10**6)
+    world.tick()
+    assert abs(world.books.day_pnl_usd) < 1
+    world.sandbox.jupiter.priority_lamports = 2_000_000
+
+    world.tick(SOL=85)
+
+    assert not world.books.positions
+    audit(world.ledger, world.sandbox)
+
+
+def test_reloaded_fee_cap_is_the_one_that_an_exit_stays_under(world):
+    world.trade("JUP", 100)
+    engine = Engine(
+        world.context, world.ledger, world.broker, world.guard, world.context.market, world.keeper
+    )
+    engine.adopt_settings(make_settings({"max_exit_network_fee": "0.001 SOL"}, mode="live"))
+    world.sandbox.jupiter.priority_lamports = 3_000_000
+
+    world.tick(JUP=0.9)
+    world.tick()
+
+    assert not world.books.positions
