@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from autohedge.config.secrets import Secrets
 from autohedge.config.settings import Settings
 from autohedge.domain.alerts import Alerter
 from autohedge.domain.clock import SystemClock
+from autohedge.domain.errors import LedgerError
 from autohedge.execution.executor import Executor
 from autohedge.execution.home_lock import hold_home
 from autohedge.execution.paper import PaperVenue
@@ -19,7 +20,7 @@ from autohedge.execution.venue import Venue
 from autohedge.ledger.sqlite import Ledger
 from autohedge.market.live import LiveMarket
 from autohedge.market.wiring import build_jupiter, build_market, retune_market
-from autohedge.trading.account import open_ledger
+from autohedge.trading.account import QUESTIONS, open_ledger
 from autohedge.trading.broker import Broker
 from autohedge.trading.context import Context
 from autohedge.trading.guard import Guard
@@ -68,6 +69,8 @@ def open_engine(
     with ExitStack() as stack:
         stack.enter_context(hold_home(home.path, holder, settings.mode))
         prepare_ledger(home, settings.mode, clock.now())
+        with suppress(LedgerError):  # it holds no money, and `explain` says what is wrong with it
+            prepare_ledger(home, QUESTIONS, clock.now())
         ledger = stack.enter_context(open_ledger(home, settings, clock.now()))
         jupiter = stack.enter_context(closing(build_jupiter(settings, secrets)))
         market = stack.enter_context(closing(build_market(settings, jupiter, clock)))

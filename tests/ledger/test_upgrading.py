@@ -10,12 +10,17 @@ from contextlib import closing
 import pytest
 
 from autohedge.config.home import Home
-from autohedge.domain.errors import LedgerError
+from autohedge.config.loading import load_settings
+from autohedge.config.secrets import Secrets
+from autohedge.daemon.consultant import Consultant
+from autohedge.daemon.engine import open_engine
+from autohedge.domain.errors import DeskError, LedgerError
 from autohedge.execution.home_lock import DAEMON, HomeBusyError, hold_home
 from autohedge.ledger import schema
 from autohedge.ledger.inspection import identify
 from autohedge.ledger.records import Event
-from autohedge.ledger.sqlite import Ledger
+from autohedge.ledger.sqlite import Ledger, create_ledger
+from autohedge.trading.account import QUESTIONS
 from autohedge.trading.recovery import prepare_ledger
 from tests.ledger.make_fixture import FIXTURES, facts_of
 from tests.support.commands import invoke
@@ -149,6 +154,37 @@ def test_restore_of_an_older_backup_then_upgrades_the_copy_only(world, next_rele
     with Ledger(world.ledger.path) as ledger:
         assert ledger.read().position_in("SOL")
         assert next(ledger.history(Event, last=1)).detail == "restored from old.db"
+
+
+@pytest.fixture
+def questions(world):
+    path = world.home.ledger_file(QUESTIONS)
+    create_ledger(path, QUESTIONS, world.books)
+    world.ledger.close()
+    return path
+
+
+def test_older_ledger_of_questions_is_upgraded_by_the_next_question(world, questions, next_release):
+    world.ledger.path.unlink()
+    consultant = Consultant(world.home, load_settings(world.home), Secrets())
+
+    with closing(consultant), pytest.raises(DeskError, match="no token had sound data"):
+        consultant.analyse("SOL")
+
+    assert identify(questions).version == "9000"
+
+
+def test_ledger_of_questions_is_upgraded_at_a_start_and_never_stops_one(
+    world, questions, next_release
+):
+    def start():
+        with open_engine(world.home, load_settings(world.home), Secrets(), print, DAEMON) as engine:
+            assert engine.ledger.read().positions
+
+    start()
+    assert identify(questions).version == "9000"
+    questions.write_text("damaged" * 100)
+    start()
 
 
 def newer(path):
