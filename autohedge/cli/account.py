@@ -9,7 +9,7 @@ from autohedge.config.home import MODES, Home
 from autohedge.config.loading import load_settings
 from autohedge.config.settings import Settings
 from autohedge.domain.clock import SystemClock
-from autohedge.domain.errors import BadInputError
+from autohedge.domain.errors import AutoHedgeError
 from autohedge.execution.home_lock import hold_home, mode_being_traded
 from autohedge.ledger.inspection import identify
 from autohedge.ledger.sqlite import Ledger
@@ -36,7 +36,7 @@ def mode_to_control(home: Home) -> str:
     """A broken config is no obstacle, so long as there is no doubt which ledger is meant."""
     try:
         return settings_in_force(home).mode
-    except BadInputError:
+    except AutoHedgeError:
         traded = mode_being_traded(home.path)
         modes = [traded] if traded else [mode for mode in MODES if home.ledger_file(mode).exists()]
         if len(modes) != 1:

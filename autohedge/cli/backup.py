@@ -12,8 +12,10 @@ from autohedge.config.home import MODES
 from autohedge.domain.clock import SystemClock
 from autohedge.domain.errors import AutoHedgeError, BadInputError, LedgerError
 from autohedge.domain.money import price_text
+from autohedge.domain.states import TradingState
 from autohedge.domain.text import printable
 from autohedge.execution.home_lock import hold_home
+from autohedge.execution.switch import KillSwitch
 from autohedge.ledger.books import Books
 from autohedge.ledger.inspection import identify
 from autohedge.ledger.sqlite import Ledger
@@ -71,6 +73,11 @@ def restore(file: Path, as_json: bool) -> None:
                     _catch_up(session)
                 books, rebuilt = ledger.read(), _count_fills(ledger) - known
     _report(books, mode, rebuilt, kept, as_json)
+    if KillSwitch(home.path).state() is TradingState.KILLED:
+        click.echo(
+            "The kill switch is still on: no stop works until `autohedge resume --keep-paused`.",
+            err=as_json,
+        )
     if books.differences:
         raise AutoHedgeError("the books still differ from the wallet; see `autohedge reconcile`")
 

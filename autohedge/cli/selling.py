@@ -21,6 +21,7 @@ from autohedge.execution.home_lock import HomeBusyError, daemon_is_running, lock
 from autohedge.execution.switch import KillSwitch
 from autohedge.ledger.books import Books, Position
 from autohedge.ledger.sqlite import Ledger
+from autohedge.trading.account import live_positions_left_behind
 from autohedge.trading.controls import request_close, request_flatten
 
 _PATIENCE_SECONDS = 180
@@ -63,6 +64,11 @@ def sell_everything(home: Home, as_json: bool) -> None:
         request_flatten(ledger, now)
         _see_through(home, ledger, unsold, lambda: switch.state() is not TradingState.FLATTENING)
         _report(home, ledger, held, unsold(ledger.read()), as_json)
+        if left := live_positions_left_behind(home, ledger.mode):
+            raise AutoHedgeError(
+                f"that was the paper account. The live one still holds {', '.join(left)}, with no "
+                'stop. Stop any daemon, set mode = "live", and run this again.'
+            )
 
 
 def _see_through(

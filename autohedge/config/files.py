@@ -9,7 +9,7 @@ from typing import Any
 from dotenv.parser import parse_stream
 
 from autohedge.config.secrets import Secrets
-from autohedge.domain.errors import BadInputError
+from autohedge.domain.errors import BadInputError, unreadable
 from autohedge.domain.text import printable
 
 FILE_CHARS_MAX = 256 * 1024
@@ -60,7 +60,7 @@ def _read_text(file: Path) -> str:
             f"{file}: no such file. Run `autohedge init` to write one, or pass --home or --config."
         ) from None
     except OSError as error:
-        raise BadInputError(f"{file}: cannot be read: {error.strerror}") from None
+        raise unreadable(f"{file}:", error) from None
     except UnicodeDecodeError:
         raise BadInputError(f"{file}: is not UTF-8 text; save it again as UTF-8") from None
 

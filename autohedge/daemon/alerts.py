@@ -18,6 +18,8 @@ from autohedge.domain.text import printable
 REPEAT_AFTER = timedelta(minutes=15)
 GROUPS_MAX = 1_000
 MESSAGE_CHARS_MAX = 2_000
+# Raised only as the state changes, so one that was held back would never be heard of.
+_NEVER_HELD_BACK = (AlertKind.KILLED, AlertKind.BREAKER_TRIPPED)
 
 
 @dataclass
@@ -88,7 +90,7 @@ class Alerts:
                 self._phone.send(message, is_alert=False)
             return
         key = (alert.kind.value, alert.subject, *([type(error).__name__] if error else []))
-        held_back = self._admit(key)
+        held_back = 0 if alert.kind in _NEVER_HELD_BACK else self._admit(key)
         if held_back is None:
             return
         if held_back:

@@ -62,6 +62,9 @@ def read_beat(folder: Path) -> Beat | None:
 
 
 def write_beat(folder: Path, beat: Beat | None) -> None:
+    if beat is None:
+        (folder / _BEAT_FILE).unlink(missing_ok=True)
+        return
     draft = folder / f".{_BEAT_FILE}"
     draft.write_text(json.dumps(beat))
     draft.replace(folder / _BEAT_FILE)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from autohedge.daemon import systemd
 from autohedge.daemon.alerts import Alerts
-from autohedge.daemon.health import Beat, write_beat
+from autohedge.daemon.health import Beat, read_beat, write_beat
 from autohedge.domain.alerts import Alert, AlertKind
 
 PUBLISH_EVERY = timedelta(seconds=1)
@@ -25,7 +25,14 @@ class Pulse:
         self.rounds = 0
         self._published: Beat | None = None
         self._checked_in_at = -math.inf
-        self._write(None)  # an earlier daemon's beat says nothing about this one
+        with suppress(OSError):
+            if read_beat(folder):
+                alerts(Alert(AlertKind.CRASHED, "The last daemon died without shutting down."))
+        self.clear()
+
+    def clear(self) -> None:
+        """A beat that is left behind tells the next daemon of a crash."""
+        self._write(None)
 
     def round_finished(self, guard_every: timedelta) -> None:
         self.beat = Beat(time.monotonic(), guard_every.total_seconds())

@@ -16,6 +16,7 @@ from autohedge.daemon.engine import Engine, open_engine
 from autohedge.daemon.pulse import PUBLISH_EVERY, Pulse
 from autohedge.daemon.reloading import describe_changes, read_new_settings
 from autohedge.daemon.scheduler import Scheduler
+from autohedge.daemon.scrubbing import Scrubber
 from autohedge.daemon.summary import LOOK_EVERY, send_daily_summary
 from autohedge.domain.alerts import Alert, AlertKind
 from autohedge.domain.errors import LedgerError
@@ -26,6 +27,7 @@ from autohedge.ledger.books import Books
 from autohedge.ledger.records import Event, Run
 from autohedge.ledger.retention import prune
 from autohedge.market.wiring import build_news
+from autohedge.trading.account import live_positions_left_behind
 from autohedge.trading.cycle import Cycle
 from autohedge.trading.lookout import unprotected_alert
 from autohedge.trading.resting import watch_resting_orders
@@ -44,7 +46,7 @@ class Service:
         self._secrets = secrets
         self._alerts = alerts
         self._pulse = Pulse(home.path, alerts)
-        self._build_desk = partial(build_desk, secrets=secrets, news=news)
+        self._build_desk = partial(build_desk, secrets=secrets, news=news, scrub=Scrubber(secrets))
         settings = engine.context.settings
         self.cycle = Cycle(engine.context, engine.broker, self._build_desk(settings.agents))
         self._scheduler = Scheduler(settings.timezone, self._report_error)
@@ -63,6 +65,8 @@ class Service:
         runs = [self.cycle.run(watchlist) for watchlist in engine.context.settings.watchlist]
         if keeper:
             keeper.settle_for(_ONCE_SETTLE_SECONDS)
+        if unguarded := unprotected_alert(engine.ledger.read(), "no daemon is running"):
+            logger.warning("{}", unguarded.message)
         return runs
 
     @contextmanager
@@ -82,6 +86,10 @@ class Service:
             scheduler.every("daily summary", LOOK_EVERY, summarise)
             books = engine.ledger.read()
             self._introduce(books)
+            if left := live_positions_left_behind(self._home, engine.ledger.mode):
+                why = 'the config does not say mode = "live"'
+                message = f"No stop protects the live account's {', '.join(left)}: {why}."
+                self._alerts(Alert(AlertKind.UNPROTECTED, message, why))
             self._schedule_rounds()
             self._schedule_watchlists(books)
             scheduler.start()
@@ -153,6 +161,7 @@ class Service:
 
     def _stop(self) -> None:
         self._scheduler.stop(self._interrupt_runs)
+        self._pulse.clear()
         with suppress(LedgerError):
             if alert := unprotected_alert(self.engine.ledger.read(), "the daemon has stopped"):
                 self._alerts(alert)
@@ -163,6 +172,7 @@ class Service:
         prune(self.engine.ledger, context.clock.now() - context.settings.ledger.keep_history)
 
     def _interrupt_runs(self) -> None:
+        self.cycle.is_stopping = True
         self.cycle.desk.close()
         self.engine.market.close()  # wakes entries that are queued for a request
 

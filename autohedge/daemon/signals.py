@@ -21,10 +21,11 @@ def reload_requests() -> Iterator[bool]:
 
 
 def _on_stop(stop: Callable[[], None]) -> None:
-    """Call from the main thread. A second signal ends the process at once."""
+    """Call from the main thread. A second Ctrl-C ends the process at once."""
 
     def request_stop(number: int, _frame: object) -> None:
-        signal.signal(number, signal.SIG_DFL)
+        if number == signal.SIGINT:  # not SIGTERM, which wrappers such as `timeout` send twice
+            signal.signal(number, signal.SIG_DFL)
         stop()
 
     signal.signal(signal.SIGTERM, request_stop)

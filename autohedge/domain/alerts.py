@@ -8,6 +8,7 @@ from enum import StrEnum
 class AlertKind(StrEnum):
     ERROR = "error"
     START_FAILED = "start_failed"
+    CRASHED = "crashed"
     LEDGER_UNAVAILABLE = "ledger_unavailable"
     BREAKER_TRIPPED = "breaker_tripped"
     KILLED = "killed"
@@ -33,6 +34,7 @@ class AlertKind(StrEnum):
 ADVICE = {
     AlertKind.ERROR: "Read the log. If it repeats, run `autohedge pause`.",
     AlertKind.START_FAILED: "Nothing is guarded. Mend the cause and start it again.",
+    AlertKind.CRASHED: "No stop worked meanwhile. Look in the system's log for the cause.",
     AlertKind.LEDGER_UNAVAILABLE: (
         "Nothing can be sent, not even a stop. Free disk space, or close the program that holds "
         "the ledger."

@@ -1,5 +1,9 @@
 """Expected errors, sorted by what the caller should do. Each message is fit to show a user."""
 
+from errno import EACCES, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, EPERM
+
+_PATH_MISTAKES = {EACCES, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR, EPERM}
+
 
 class AutoHedgeError(Exception):
     """The action failed. A command prints the message and exits 1."""
@@ -35,3 +39,9 @@ class DeskError(AutoHedgeError):
 
 class BudgetSpentError(DeskError):
     """A model call was not made because it could pass a cap on calls, tokens or dollars."""
+
+
+def unreadable(name: str, error: OSError) -> AutoHedgeError:
+    """Only a wrong path is bad input. Another failure may pass, so a supervisor should retry."""
+    kind = BadInputError if error.errno in _PATH_MISTAKES else AutoHedgeError
+    return kind(f"{name} cannot be read: {error.strerror}")

@@ -12,7 +12,7 @@ from solders.signature import Signature
 from solders.transaction import VersionedTransaction
 
 from autohedge.config.secrets import Secrets
-from autohedge.domain.errors import BadInputError
+from autohedge.domain.errors import BadInputError, unreadable
 from autohedge.risk.effects import Approval
 
 _KEY_CHARS_MAX = 4_096
@@ -56,7 +56,7 @@ def load_signer(secrets: Secrets) -> Signer:
         with secrets.wallet_key_file.open(encoding="utf-8-sig", errors="replace") as file:
             return _parse(file.read(_KEY_CHARS_MAX), "WALLET_KEY_FILE")
     except OSError as error:
-        raise BadInputError(f"WALLET_KEY_FILE cannot be read: {error.strerror}") from None
+        raise unreadable("WALLET_KEY_FILE", error) from None
 
 
 def write_new_key(path: Path) -> str:

@@ -26,9 +26,10 @@ class Cycle:
         self._context = context
         self._broker = broker
         self.desk = desk
+        self.is_stopping = False
 
     def run(self, watchlist: Watchlist) -> Run:
-        run = self._begin(watchlist)
+        desk, run = self.desk, self._begin(watchlist)
         clerk = RunClerk(self._context, run.id)
         state, note = RunState.ERROR, "it ended with an unexpected error; see the log"
         with logger.contextualize(run=run.id):
@@ -37,7 +38,8 @@ class Cycle:
             except DeskError as error:
                 note = str(error)
             finally:
-                run = self._end(replace(run, state=state, note=printable(note), usage=clerk.usage))
+                run = replace(run, state=state, note=printable(note), usage=clerk.usage)
+                self._end(run, was_cut_short=self.is_stopping or desk is not self.desk)
         return run
 
     def _begin(self, watchlist: Watchlist) -> Run:
@@ -93,18 +95,18 @@ class Cycle:
                         position.protection, position.mark_usd, move.stop_distance_bps
                     )
 
-    def _end(self, run: Run) -> Run:
+    def _end(self, run: Run, *, was_cut_short: bool) -> None:
+        """A run that a stop or a reload cut short says nothing about the desk's health."""
+        desk_failed = run.state is RunState.ERROR and not was_cut_short
         with self._context.store.edit() as books:
             books.journal.append(run)
-            streak = books.desk_error_streaks.pop(run.watchlist, 0)
-            if run.state is RunState.ERROR:
-                streak = books.desk_error_streaks[run.watchlist] = streak + 1
+            streak = books.desk_error_streaks.get(run.watchlist, 0) + 1
+            if desk_failed:
+                books.desk_error_streaks[run.watchlist] = streak
+            elif run.state is not RunState.ERROR:
+                books.desk_error_streaks.pop(run.watchlist, None)
         level = "WARNING" if run.state is RunState.ERROR else "INFO"
         logger.log(level, "{} by {}: {}: {}", run.watchlist, run.desk, run.state, run.note)
-        if (
-            run.state is RunState.ERROR
-            and streak >= self._context.settings.agents.alert_after_errors
-        ):
+        if desk_failed and streak >= self._context.settings.agents.alert_after_errors:
             message = f"{streak} runs of {run.watchlist} in a row failed. {run.id}: {run.note}"
             self._context.alert(Alert(AlertKind.DESK_ERRORS, message, run.watchlist))
-        return run

@@ -4,6 +4,7 @@ from datetime import datetime
 
 from autohedge.domain.alerts import Alert, AlertKind
 from autohedge.domain.money import dollars_text
+from autohedge.domain.proposals import Side
 from autohedge.domain.states import TradingState
 from autohedge.ledger.books import Books
 from autohedge.risk.case import DUST_USD
@@ -45,6 +46,11 @@ class Lookout:
 
 def unprotected_alert(books: Books, why: str) -> Alert | None:
     held = [p.token.symbol for p in books.positions.values() if p.value_usd >= DUST_USD]
+    held += [
+        f"{order.token.symbol} (if {order.id} lands)"
+        for order, _ in books.signed
+        if order.side is Side.BUY
+    ]
     if not held:
         return None
     return Alert(AlertKind.UNPROTECTED, f"No stop protects {', '.join(held)}: {why}.", why)

@@ -48,6 +48,14 @@ def test_alerts_are_limited_by_kind_and_subject_and_notices_only_logged(collecto
     assert (kinds.count("fill"), kinds.count("no_price")) == (3, 3)
 
 
+@pytest.mark.parametrize("kind", [AlertKind.KILLED, AlertKind.BREAKER_TRIPPED])
+def test_halt_that_recurs_soon_after_a_resume_is_told_again(kind):
+    alerts, _ = start(None)
+    for _ in range(2):
+        alerts(Alert(kind, "Halted"))
+    assert alerts.sent[kind] == 2
+
+
 def test_exception_reaches_sentry_with_its_stack_and_no_secret_or_local(collector):
     alerts, _ = start(collector.dsn)
     unregistered = "local-" + "canary".upper()

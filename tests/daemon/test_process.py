@@ -2,6 +2,7 @@
 
 from decimal import Decimal
 
+from autohedge.daemon.health import read_beat
 from autohedge.domain.orders import Order
 from autohedge.ledger.records import Judgement, RunEvent
 from autohedge.ledger.sqlite import Ledger
@@ -36,17 +37,21 @@ def test_daemon_refuses_a_second_obeys_controls_and_stops_cleanly(tmp_path):
     assert "Traceback" not in (tmp_path / "daemon.out").read_text()
 
 
-def test_restart_loop_does_not_fire_a_watchlist_again(tmp_path):
+def test_restart_after_sigkill_alerts_and_does_not_fire_a_watchlist_again(tmp_path):
     hourly = {"AUTOHEDGE_WATCHLIST__SANDBOX__EVERY": "1h"}
     with sandbox_home(tmp_path):
         with daemon(tmp_path, hourly):
             wait_for(lambda: books_in(tmp_path).runs_made)
-        with daemon(tmp_path, hourly):
+        with daemon(tmp_path, hourly) as process:
             for _ in range(3):
                 seen = books_in(tmp_path).guarded_at
                 wait_for(lambda seen=seen: books_in(tmp_path).guarded_at > seen)
+            process.terminate()
+            assert process.wait(60) == 0
 
     assert books_in(tmp_path).runs_made == 1
+    assert (tmp_path / "daemon.out").read_text().count("ALERT crashed") == 1
+    assert read_beat(tmp_path) is None  # so the next start reports no crash
 
 
 def test_model_that_always_asks_for_too_much_passes_no_limit(tmp_path):

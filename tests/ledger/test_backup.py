@@ -97,6 +97,13 @@ def test_restore_then_paused_with_no_resting_order_and_the_old_ledger_is_kept(pa
         assert replaced.read().position_in("JUP")
 
 
+def test_restore_when_killed_then_says_that_no_stop_works(paper):
+    backup = back_up(paper)
+    assert "kill switch" not in invoke(paper.home.path, "restore", backup)
+    paper.switch.kill()
+    assert "kill switch is still on" in invoke(paper.home.path, "restore", backup)
+
+
 def test_restore_over_a_damaged_ledger_then_that_is_kept_as_it_was(paper):
     backup = back_up(paper)
     paper.ledger.close()
