@@ -80,6 +80,19 @@ def test_kill_does_not_return_while_a_send_is_starting(tmp_path):
         assert state == "killed"
 
 
+def test_flatten_when_a_guard_halts_before_it_has_the_lock_then_still_flattens(tmp_path):
+    switch = KillSwitch(tmp_path)
+    flattener = Thread(target=switch.flatten)
+
+    with switch.sending():
+        flattener.start()
+        wait_for(lambda: switch.state() == "flattening")
+        (tmp_path / "FLATTEN").replace(tmp_path / "KILL")  # as `finish_flattening` does
+    flattener.join()
+
+    assert switch.state() == "flattening"
+
+
 def test_controls_work_with_no_daemon(tmp_path, holding):
     first, *others = held(tmp_path)
     assert autohedge_json(tmp_path, "pause")["state"] == "paused"
