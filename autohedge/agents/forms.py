@@ -15,6 +15,11 @@ A = TypeVar("A", bound=BaseModel)
 
 _PROBLEMS_SHOWN_MAX = 3
 _REASONING = re.compile(r"\s*<(think|thinking|reasoning)>.*?</\1>", re.DOTALL | re.IGNORECASE)
+_LEAD_IN = re.compile(
+    r"\s*((sure|okay|certainly)[,.!] )?here(['’]s| is| it is)"
+    r"( the| my| your| requested| final| json| object| answer| analysis| assessment| response)*:",
+    re.IGNORECASE,
+)
 _FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL | re.IGNORECASE)
 
 
@@ -74,12 +79,14 @@ def _without_titles(node: Any) -> Any:
 
 
 def _only_object(text: str) -> Any:
-    """One JSON object, bare or fenced, after at most one reasoning block.
+    """One JSON object, bare or fenced, after at most a reasoning block and a "Here it is:".
 
-    Prose beside it is refused, because it may say "but do not place this".
+    Other prose beside it is refused, because it may say "but do not place this".
     """
     if reasoning := _REASONING.match(text):
         text = text[reasoning.end() :]
+    if lead_in := _LEAD_IN.match(text):
+        text = text[lead_in.end() :]
     if fenced := _FENCED.fullmatch(text.strip()):
         text = fenced[1]
     try:

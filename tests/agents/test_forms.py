@@ -20,6 +20,7 @@ GOOD = json.dumps(thesis())
         f"```json\n{GOOD}\n```",
         f"\n```\n{GOOD}\n```\n",
         f'<think>Perhaps {{"direction": "bearish"}}?</think>\n```json\n{GOOD}```',
+        f"Sure, here is the JSON answer:\n```json\n{GOOD}\n```",
     ],
 )
 def test_harmless_wrapping_is_accepted(text):

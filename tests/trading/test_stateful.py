@@ -136,6 +136,12 @@ class Life:
             self.troubled_at = now
         elif not was_killed and now - self.troubled_at > timedelta(seconds=60):
             self.check_stops_fired()
+            # Outliers that pass no stop take turns to be quoted, one a round.
+            for _ in self.books.positions:
+                if not all(position.priced_at for position in world.books.positions.values()):
+                    world.guard.round()
+            world.guard.round()  # the breakers see what these sales have cost
+            self.check_other_exits_fired()
             self.guarded_calmly = True
 
     def move_prices(self):
@@ -326,10 +332,16 @@ class Life:
             if in_pieces:
                 assert position.amount_raw < self.amounts_raw[position.token.symbol]
             else:
+                assert position.exit_plan is None
+                price_usd = self.world.market.true_usd[position.token.symbol]
+                assert price_usd > position.protection.stop_usd
+
+    def check_other_exits_fired(self):
+        for position in self.world.books.positions.values():
+            if not (position.exit_plan and position.exit_plan.piece_raw):
                 price_usd = self.world.market.true_usd[position.token.symbol]
                 stop_usd, target_usd, trailing_bps, exit_by, _ = position.protection
-                assert position.exit_plan is None
-                assert stop_usd < price_usd < (target_usd or price_usd + 1)
+                assert not target_usd or price_usd < target_usd
                 assert not exit_by or self.world.clock.now() < exit_by
                 assert not trailing_bps or stop_usd >= price_usd * (10_000 - trailing_bps) / 10_000
 
