@@ -35,7 +35,8 @@ def test_each_promise_names_tests_that_exist():
     rows = re.findall(r"^\| \d \|.*", table, re.MULTILINE)
     assert len(rows) == 9
     for row in rows:
-        assert (named := re.findall(r"`([\w/]+\.py)`: `(test_\w+)`", row)), row
+        named = re.findall(r"`([\w/]+\.py)`: `(test_\w+)`", row)
+        assert named, row
         for file, test in named:
             assert f"def {test}(" in (ROOT / "tests" / file).read_text()
 

@@ -59,9 +59,6 @@ class HttpService:
         self._secrets = [*filter(None, self._headers.values()), *_URL_PARTS.findall(base_url)]
         self._client = httpx.Client(headers={"user-agent": "autohedge"})
 
-    def get_json(self, path: str = "", params: Params | None = None) -> Any:
-        return self.json(self.check(self.request("GET", path, params=params)))
-
     def post_json(self, path: str, body: object) -> Any:
         return self.json(self.check(self.request("POST", path, body=body)))
 

@@ -13,7 +13,9 @@ PATH_KEY, HEADER_KEY = "path-key-1234", "header-key-5678"
 
 def test_json_with_a_fraction_keeps_every_digit(server):
     server.on("/", "[0.1000000000000000000001]")
-    assert HttpService("Node", server.url).get_json() == [Decimal("0.1000000000000000000001")]
+    assert HttpService("Node", server.url).post_json("", None) == [
+        Decimal("0.1000000000000000000001")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -42,4 +44,4 @@ def test_bad_answer_names_the_service_and_no_secret(server, caplog, response, ca
 def test_answer_that_trickles_meets_the_deadline(server):
     server.on("/", Response("1" * 500, seconds_per_byte=0.02))
     with pytest.raises(ServiceError, match="did not answer within"):
-        HttpService("Node", server.url, deadline_seconds=0.15).get_json()
+        HttpService("Node", server.url, deadline_seconds=0.15).post_json("", None)
