@@ -20,7 +20,7 @@ YEAR_CANDLES = 365 * 288
 START_2025 = 1_735_689_600
 REPEATS = 3
 
-# Like the peer's strategy: $1,000 a trade, a 0.1% fee, and no limit that would stop it trading.
+# Like the peer's strategy: $1,000 a trade, a 1% stop, a 0.1% fee, and no limit that would stop it trading.
 CONFIG = """
 [paper]
 cash = "$1,000,000"
@@ -36,6 +36,7 @@ every = "{every}"
 
 [limits]
 max_order = "$1,000"
+max_stop_distance = "1%"
 max_open_positions = 10
 max_daily_trades = 1000
 max_losing_streak = 1000
@@ -99,7 +100,7 @@ def main(peer_python):
         for name, results in zip(names, zip(*rounds, strict=True), strict=True):
             show(name, results, candles)
         decade = write_market(Path(folder, "decade"), 10 * YEAR_CANDLES)
-        show("Ten times the candles, every candle", [ours(decade, "5m")], 10 * candles)
+        show("Ten times the candles, hourly", [ours(decade, "1h")], 10 * candles)
 
 
 if __name__ == "__main__":
