@@ -24,10 +24,10 @@ from autohedge.trading.recovery import restore_ledger
 
 
 @click.command()
-@click.argument("target", metavar="[FILE|DIR]", type=Path, required=False)
+@click.argument("typed", metavar="[FILE|DIR]", required=False)
 @home_options
 @json_option
-def backup(target: Path | None, as_json: bool) -> None:
+def backup(typed: str | None, as_json: bool) -> None:
     """Copy the ledger, by default into backups/ in the home. The daemon may be running.
 
     The copy holds no key, and never takes the place of another file.
@@ -36,6 +36,9 @@ def backup(target: Path | None, as_json: bool) -> None:
     mode = mode_to_control(home)
     source = home.ledger_file(mode)
     identify(source, mode)
+    target = Path(typed) if typed else None
+    if typed and typed.endswith("/") and not Path(typed).is_dir():
+        raise BadInputError(f"there is no folder {typed}")
     if target is None or target.is_dir():
         target = free_name(target or home.backup_folder, mode, SystemClock().now())
     elif target.exists() or target.resolve() in map(home.ledger_file, MODES):

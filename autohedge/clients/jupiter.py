@@ -191,7 +191,6 @@ def _quote(body: object, problem: str) -> Quote:
         rent_lamports=_cost(body, "rentFee", taker),
         transaction_base64=fields.text(dig(body, "transaction")),
         request_id=fields.text(dig(body, "requestId")),
-        last_valid_block_height=fields.count(dig(body, "lastValidBlockHeight")),
         problem=problem,
     )
 

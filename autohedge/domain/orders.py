@@ -104,7 +104,6 @@ class Quote:
     rent_lamports: int = 0
     transaction_base64: str | None = None
     request_id: str | None = None
-    last_valid_block_height: int | None = None
     problem: str = ""  # why a priced quote came with no transaction
 
 

@@ -36,13 +36,10 @@ class PriceFeed:
         self._omitted[self._market.listings[symbol]] = omitted
 
     def freeze(self, *symbols: str) -> None:
-        """Repeats the present price and blockId of these tokens, or of all, until `thaw`."""
+        """Repeats the present price and blockId of these tokens, or of all, from now on."""
         for symbol in symbols or self._market.listings:
             listing = self._market.listings[symbol]
             self._frozen[listing] = self._price_entry(listing)
-
-    def thaw(self) -> None:
-        self._frozen.clear()
 
     def set_facts(self, symbol: str, **fields: object) -> None:
         """Overrides fields of the token's search result, such as isVerified=None."""

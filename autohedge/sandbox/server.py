@@ -41,7 +41,7 @@ class Sandbox:
 
         tape     set_price
         market   set_depth, remove_route
-        feed     lie, omit, freeze, thaw, set_facts
+        feed     lie, omit, freeze, set_facts
         faults   script, rate, hostile_rate, served
         chain    advance, set_speed, height
         node     lag_blocks, forget_history, failing, calls

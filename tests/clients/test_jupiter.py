@@ -73,7 +73,7 @@ def test_recorded_order_is_reported_as_echoed_not_as_asked(server, quote, record
     assert (got.spend, got.slippage_bps) == (Amount(SOL.mint, 1_000_000), 50)
     assert (got.min_receive_raw, round(got.impact_bps, 2)) == (3203548179, Decimal("7.63"))
     assert (got.network_fee_lamports, got.rent_lamports) == (5_185, 2_976_880)
-    assert (got.last_valid_block_height, got.problem) == (445065477, "")
+    assert got.problem == ""
     assert server.requests[0].query["excludeRouters"] == "jupiterz"
 
 

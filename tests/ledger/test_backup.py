@@ -178,3 +178,9 @@ def test_restore_when_the_node_is_missing_then_says_so_and_the_daemon_finishes(l
     live.start()
     assert live.books.paused and live.position("JUP").protection.stop_usd > 0
     assert_books_equal_chain(live.books, live.sandbox)
+
+
+def test_backup_into_a_missing_folder_then_refused_and_no_file_takes_its_name(paper, tmp_path):
+    with pytest.raises(BadInputError, match="no folder"):
+        back_up(paper, f"{tmp_path}/unmounted/")
+    assert not (tmp_path / "unmounted").exists()
