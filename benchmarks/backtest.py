@@ -20,7 +20,7 @@ YEAR_CANDLES = 365 * 288
 START_2025 = 1_735_689_600
 REPEATS = 3
 
-# Like the peer's strategy: $1,000 a trade, a 1% stop, a 0.1% fee, and no limit that would stop it trading.
+# As in the peer: $1,000 a trade, a 1% stop, a 0.1% fee, and no limit that stops it trading.
 CONFIG = """
 [paper]
 cash = "$1,000,000"

@@ -78,20 +78,23 @@ class Guard:
                     tried.add(mint)
                     self._broker.exit(mint)
 
-        def resolve(doubts: list[Doubt]) -> None:
-            for doubt in self._while_there_is_time(doubts):
-                mint = doubt.position.token.mint
-                if mint not in tried:
-                    self._claimed_gains_usd.pop(mint, None)
-                    _, now_due = self._review({mint: self._appraiser.appraise(doubt)})
-                    sell_new(now_due)
+        def resolve(doubt: Doubt) -> None:
+            mint = doubt.position.token.mint
+            self._claimed_gains_usd.pop(mint, None)
+            _, now_due = self._review({mint: self._appraiser.appraise(doubt)})
+            sell_new(now_due)
 
         sell_new(due)
-        resolve(urgent)
+        for doubt in self._while_there_is_time(urgent):
+            if doubt.position.token.mint not in tried:
+                resolve(doubt)
         retries = sorted([mint for mint in due if due[mint]], key=due.__getitem__)
         for mint in self._while_there_is_time(retries):
             self._broker.exit(mint)
-        resolve(routine)
+        # Even one that is being sold in pieces: passed over, it would keep its turn for good.
+        for doubt in self._while_there_is_time(routine):
+            if position := self._context.store.read().positions.get(doubt.position.token.mint):
+                resolve(doubt._replace(position=position))
         self._context.executor.forget_appraisals()
 
     def _while_there_is_time(self, jobs: Sequence[T]) -> Iterator[T]:

@@ -152,3 +152,16 @@ def test_nothing_is_bought_while_the_peg_is_in_doubt(make_world):
     world.market.on_quote = no_route_for_the_test_of_the_peg
     world.tick()
     assert codes(world.propose("SOL", 300)) == ["PRICE_UNKNOWN"]
+
+
+def test_holding_sold_in_pieces_does_not_keep_the_others_from_being_valued(make_world):
+    world = make_world()
+    world.propose("SOL", 500, time_limit=timedelta(hours=1))
+    world.propose("JUP", 500, stop_distance_bps=1_000)
+    world.market.deepest_sale_usd = 40
+    for seconds in (3_600, 10, 10, 10, 10):
+        world.tick(seconds)
+    world.market.deepest_sale_usd = None
+    for _ in range(2):
+        world.tick(SOL=110, JUP=92)
+    assert [position.mark_usd for position in world.books.positions.values()] == [110, 92]

@@ -83,7 +83,7 @@ class Life:
             self.resume: 8,
             self.close: 1,
         }
-        self.cleared, self.guarded_calmly = None, False
+        self.cleared, self.guarded_calmly, self.raced = None, False, False
         self.random.choices(list(actions), list(actions.values()))[0]()
         before, self.books = self.books, self.world.books
         self.check_fills(before)
@@ -120,7 +120,7 @@ class Life:
                 self.seen["judged in flight"] += len(self.world.books.in_flight)
                 self.propose(Side.BUY)
 
-        market.on_quote = usual or interrupt
+        market.on_quote, self.raced = usual or interrupt, True
         self.propose(Side.BUY)
         market.on_quote = usual
 
@@ -275,38 +275,43 @@ class Life:
         self.world.alerts.clear()
         marks_usd = {p.token.symbol: p.mark_usd for p in before.positions.values()}
         stops_usd = {p.token.symbol: p.protection.stop_usd for p in before.positions.values()}
+        holdings = self.holdings(marks_usd, stops_usd)
         for trade in self.world.ledger.history(Trade, last=count) if count else ():
             fill, symbol = trade.fill, trade.fill.token.symbol
             self.seen[f"{fill.side} {trade.cause}"] += 1
             sign = 1 if fill.side == "buy" else -1
             if fill.side == "buy":
                 self.check_nothing_unknown_or_halted(symbol, before)
-                self.check_within_limits(trade, marks_usd, stops_usd, judged_equity_usd)
+                # An earlier buy's stop may be nearer than this one's own, and never farther.
+                bought = (symbol, fill.usd, max(0, 1 - trade.stop_usd / fill.price_usd))
+                self.check_within_limits(fill, bought, holdings, judged_equity_usd + SLACK_USD)
+                holdings.append(bought)  # as a buy in flight counts
                 marks_usd.setdefault(symbol, self.books.position_in(symbol).mark_usd)
                 stops_usd[symbol] = trade.stop_usd
             self.cash_usd -= sign * fill.usd + fill.network_fee_usd
             self.amounts_raw[symbol] += sign * fill.amount_raw
             self.trades_today += 1
+            if not self.raced:
+                holdings = self.holdings(marks_usd, stops_usd)
+                judged_equity_usd = self.cash_usd + sum(usd for _, usd, _ in holdings)
 
-    def check_within_limits(self, trade, marks_usd, stops_usd, equity):
+    def holdings(self, marks_usd, stops_usd):
+        """As (symbol, value, distance to its stop)."""
+        values = self.values_usd(marks_usd).items()
+        return [(s, usd, max(0, 1 - stops_usd[s] / marks_usd[s])) for s, usd in values]
+
+    def check_within_limits(self, fill, bought, holdings, equity):
         """No proposal passes a limit or picks an unlisted mint."""
-        fill, symbol = trade.fill, trade.fill.token.symbol
-        values = self.values_usd(marks_usd)
-        equity += SLACK_USD
+        (symbol, _, distance), after = bought, [*holdings, bought]
         assert symbol in SYMBOLS
         assert fill.token == WELL_KNOWN[symbol]
         assert 10 <= fill.usd <= equity * Decimal("0.05")
-        assert values.get(symbol, 0) + fill.usd <= equity * Decimal("0.08")
-        assert sum(values.values()) + fill.usd <= equity * Decimal("0.18")
-        assert len({symbol, *(s for s, usd in values.items() if usd >= Decimal("0.5"))}) <= 4
+        assert sum(usd for s, usd, _ in after if s == symbol) <= equity * Decimal("0.08")
+        assert sum(usd for _, usd, _ in after) <= equity * Decimal("0.18")
+        assert len({s for s, usd, _ in after if usd >= Decimal("0.5")}) <= 4
         assert self.trades_today < 25
-        # A stop that an earlier buy set may be nearer than this buy's own, and never farther.
-        distance = max(0, 1 - trade.stop_usd / fill.price_usd)
         assert fill.usd * distance <= equity * Decimal("0.005")
-        at_risk = fill.usd * (distance + Decimal("0.1")) + sum(
-            usd * (max(0, 1 - stops_usd[s] / marks_usd[s]) + Decimal("0.1"))
-            for s, usd in values.items()
-        )
+        at_risk = sum(usd * (to_stop + Decimal("0.1")) for _, usd, to_stop in after)
         baseline = self.opening_usd + self.inflow_usd - self.forgiven_usd
         assert equity - at_risk >= baseline - self.opening_usd * Decimal("0.03")
 
@@ -328,13 +333,13 @@ class Life:
         """No limit, pause or breaker keeps a position below its stop."""
         self.seen["stops checked"] += 1
         for position in self.world.books.positions.values():
-            in_pieces = position.exit_plan and position.exit_plan.piece_raw
-            if in_pieces:
-                assert position.amount_raw < self.amounts_raw[position.token.symbol]
+            plan, symbol = position.exit_plan, position.token.symbol
+            # Taking a profit can wait until an outlying price has been quoted.
+            may_wait = plan and plan.cause == "take_profit" and not position.priced_at
+            if plan and not may_wait:
+                assert plan.piece_raw and position.amount_raw < self.amounts_raw[symbol]
             else:
-                assert position.exit_plan is None
-                price_usd = self.world.market.true_usd[position.token.symbol]
-                assert price_usd > position.protection.stop_usd
+                assert self.world.market.true_usd[symbol] > position.protection.stop_usd
 
     def check_other_exits_fired(self):
         for position in self.world.books.positions.values():
