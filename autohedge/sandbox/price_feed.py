@@ -57,7 +57,7 @@ class PriceFeed:
             and (entry := self._frozen.get(listing) or self._price_entry(listing))
         }
         if fault and body:
-            mint = self._dice.choice(list(body))
+            mint = self._dice.choice(sorted(body))  # callers may ask in any order
             del body[mint]
             factor = self._dice.choice([0.1, 10])
             tick = self._price_entry(self._market.by_mint[mint], factor)

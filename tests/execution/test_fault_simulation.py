@@ -33,7 +33,7 @@ def test_sending_before_storing_is_caught(tmp_path, monkeypatch):
     monkeypatch.setattr(LiveVenue, "_commit", send_then_store)
     monkeypatch.setattr(fault_simulation, "CRASH_RATE", 0.5)
     monkeypatch.setattr(fault_simulation, "CRASH_POINTS", {"after send"})
-    simulation = simulate(tmp_path, seed=0, orders_signed=15)
+    simulation = simulate(tmp_path, seed=0, orders_signed=40)
 
     with pytest.raises(AssertionError, match="one decision was bought twice"):
         simulation.judge()
