@@ -8,16 +8,18 @@ import pytest
 from autohedge.domain.proposals import OrderType
 from autohedge.execution.home_lock import DAEMON, hold_home
 from autohedge.execution.switch import KillSwitch
-from tests.support.processes import autohedge, autohedge_json, sandbox_home, wait_for
+from tests.support.processes import autohedge, autohedge_json, books_in, sandbox_home, wait_for
 from tests.support.world import World
 
 
 @pytest.fixture
 def holding(tmp_path):
-    """A sandbox home with positions, and no daemon."""
+    """A sandbox home with positions, no daemon, and prices that stay where they were last seen."""
     with sandbox_home(tmp_path) as sandbox:
         done = autohedge(tmp_path, "run", "--once")
         assert done.returncode == 0, done.stderr
+        for position in books_in(tmp_path).positions.values():
+            sandbox.tape.set_price(position.token.symbol, position.mark_usd)
         yield sandbox
 
 
