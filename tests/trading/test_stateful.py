@@ -25,6 +25,7 @@ from autohedge.trading.resting import watch_resting_orders
 from tests.support.world import SYMBOLS, World
 
 STEPS_A_LIFE = 500
+QUICK_SEEDS = [0, 1, 2, 3, 1053]  # in the last, a take-profit meets an outlying fall
 PARTS = 10  # of the long run, so that it can use every core
 ZONE = ZoneInfo("America/New_York")
 LIMITS = {
@@ -332,10 +333,12 @@ class Life:
     def check_stops_fired(self):
         """No limit, pause or breaker keeps a position below its stop."""
         self.seen["stops checked"] += 1
-        for position in self.world.books.positions.values():
+        for mint, position in self.world.books.positions.items():
             plan, symbol = position.exit_plan, position.token.symbol
-            # Taking a profit can wait until an outlying price has been quoted.
-            may_wait = plan and plan.cause == "take_profit" and not position.priced_at
+            # Taking a profit can wait until the round after an outlying price has been quoted.
+            move = abs(position.mark_usd / self.books.positions[mint].mark_usd - 1)
+            outlying = not position.priced_at or move > self.world.settings.limits.outlier_move
+            may_wait = plan and plan.cause == "take_profit" and outlying
             if plan and not may_wait:
                 assert plan.piece_raw and position.amount_raw < self.amounts_raw[symbol]
             else:
@@ -343,7 +346,9 @@ class Life:
 
     def check_other_exits_fired(self):
         for position in self.world.books.positions.values():
-            if not (position.exit_plan and position.exit_plan.piece_raw):
+            if position.exit_plan and position.exit_plan.piece_raw:
+                assert position.amount_raw < self.amounts_raw[position.token.symbol]
+            else:
                 price_usd = self.world.market.true_usd[position.token.symbol]
                 stop_usd, target_usd, trailing_bps, exit_by, _ = position.protection
                 assert not target_usd or price_usd < target_usd
@@ -405,7 +410,7 @@ def quiet():
 
 
 def test_promises_hold_over_random_lives(tmp_path):
-    seen = sum((live(tmp_path, seed) for seed in range(4)), Counter())
+    seen = sum((live(tmp_path, seed) for seed in QUICK_SEEDS), Counter())
 
     reached = {"buy desk", "sell desk", "sell stop_loss", "sell flatten", "breaker_tripped"}
     reached |= {"sell take_profit", "sell trailing_stop", "sell time_limit", "exit_stuck"}
