@@ -83,4 +83,4 @@ def test_exit_stays_prompt_through_an_outage(setback):
 def test_fill_makes_the_exit_prompt_again_on_the_same_terms():
     plan = FRESH._replace(widenings=2, piece_raw=400)
 
-    assert after_fill(plan._replace(failures=9, retry_at=NOW)) == plan
+    assert after_fill(plan._replace(failures=9, rebuffs=8, retry_at=NOW)) == plan
