@@ -89,6 +89,8 @@ class SwapApi:
                 return json_reply(body | {"transaction": ""})
             if hostile:
                 tampering.tamper(self._chain, plan, hostile)
+            if hostile is Hostile.SPENDS_MORE and plan.spend_raw == plan.quote.in_raw:
+                hostile = None  # it already spent the whole balance, so nothing was changed
             ticket = _Ticket(self._swaps.build(plan), hostile)
             self.orders[hostile] += 1
             self._tickets[body["requestId"]] = ticket

@@ -81,6 +81,19 @@ def test_every_tampered_exit_is_refused_unsigned_and_an_honest_one_then_sells(un
     audit(world.ledger, world.sandbox)
 
 
+def test_sale_of_the_whole_balance_cannot_be_made_to_spend_more_and_so_is_honest(world):
+    world.trade("JUP", 100)
+    world.faults.script("order", Hostile.SPENDS_MORE)
+
+    world.trade("JUP", 1_000, Side.SELL)
+    world.tick()
+
+    buy, sale = world.owner.swaps()
+    assert world.faults.served[Hostile.SPENDS_MORE] == 1
+    assert sale.in_raw == buy.out_raw
+    audit(world.ledger, world.sandbox)
+
+
 def test_bytes_are_committed_before_jupiter_sees_them(world):
     stored = []
 

@@ -27,7 +27,8 @@ def audit(ledger, sandbox):
     assert not [each for each in ledger.history(Transfer) if each.kind == "accepted"]
     assert all(position.protection.stop_usd > 0 for position in books.positions.values())
     was_sponsored = any(swap.signature != swap.taker_signature for swap in sandbox.owner.swaps())
-    assert set(sandbox.jupiter.submissions) <= {None, *(_ONLY_COSTLY if was_sponsored else ())}
+    tampered = set(sandbox.jupiter.submissions) - {None, *(_ONLY_COSTLY if was_sponsored else ())}
+    assert not tampered, f"it signed {tampered}"
 
 
 def _assert_one_swap_an_order(swaps, orders):
