@@ -41,7 +41,10 @@ def console_in(home, **env):
     ours, theirs = pty.openpty()
     env |= {"TERM": "xterm", "COLUMNS": "200", "PROMPT_TOOLKIT_NO_CPR": "1"}
     streams = {"stdin": theirs, "stdout": theirs, "stderr": theirs}
+    # A shell's background job ignores SIGINT, and the console would inherit that.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     process = subprocess.Popen(command_line(home), env=os.environ | env, **streams)
+    signal.signal(signal.SIGINT, inherited)
     try:
         yield Terminal(ours), process
     finally:
