@@ -8,6 +8,7 @@ from typing import NamedTuple
 from autohedge.domain.errors import NoRouteError, ServiceError
 from autohedge.domain.market import Lane, Price
 from autohedge.domain.money import BPS, ONE, ZERO
+from autohedge.domain.orders import Cause
 from autohedge.domain.tokens import USDC, WELL_KNOWN, Amount
 from autohedge.ledger.books import Position
 from autohedge.risk.case import DUST_USD
@@ -71,7 +72,9 @@ class Appraiser:
             else:
                 marks[mint] = UNPRICED
                 stopped = feed_usd is not None and feed_usd <= position.protection.stop_usd
-                doubts = urgent if stopped and not position.exit_plan else routine
+                plan = position.exit_plan
+                is_leaving_anyway = plan is not None and plan.cause is not Cause.TAKE_PROFIT
+                doubts = urgent if stopped and not is_leaving_anyway else routine
                 doubts.append(Doubt(position, feed_usd))
         claimed_gains_usd = {
             position.token.mint: position.value_at(feed_usd) - position.value_usd

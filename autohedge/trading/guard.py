@@ -9,12 +9,14 @@ from loguru import logger
 from autohedge.domain.errors import ServiceError
 from autohedge.domain.market import Lane, Price
 from autohedge.domain.money import ZERO
+from autohedge.domain.orders import Cause
 from autohedge.domain.states import TradingState
 from autohedge.domain.tokens import SOL, USDC
 from autohedge.ledger.baselines import turn_day
 from autohedge.ledger.books import Books
 from autohedge.ledger.order_book import cancel_resting
 from autohedge.risk.breakers import depeg
+from autohedge.risk.exit_plan import ExitPlan
 from autohedge.risk.limits import Breaker
 from autohedge.trading import review
 from autohedge.trading.appraiser import Appraiser, Doubt, Mark
@@ -69,32 +71,34 @@ class Guard:
             logger.warning("No prices this round: {}", error)
             return {}
 
-    def _act(self, due: dict[str, int], urgent: list[Doubt], routine: list[Doubt]) -> None:
-        tried: set[str] = set()
+    def _act(self, due: dict[str, ExitPlan], urgent: list[Doubt], routine: list[Doubt]) -> None:
+        tried: dict[str, Cause] = {}  # so that a try at a profit does not use up the stop's turn
 
-        def sell_new(now_due: dict[str, int]) -> None:
-            for mint in [mint for mint, failures in now_due.items() if not failures]:
-                if mint not in tried:
-                    tried.add(mint)
+        def sell_new(now_due: dict[str, ExitPlan]) -> None:
+            for mint, plan in now_due.items():
+                if not plan.failures and tried.get(mint) is not plan.cause:
+                    tried[mint] = plan.cause
                     self._broker.exit(mint)
 
         def resolve(doubt: Doubt) -> None:
             mint = doubt.position.token.mint
-            self._claimed_gains_usd.pop(mint, None)
-            _, now_due = self._review({mint: self._appraiser.appraise(doubt)})
-            sell_new(now_due)
+            if position := self._context.store.read().positions.get(mint):
+                self._claimed_gains_usd.pop(mint, None)
+                mark = self._appraiser.appraise(doubt._replace(position=position))
+                _, now_due = self._review({mint: mark})
+                sell_new(now_due)
 
         sell_new(due)
         for doubt in self._while_there_is_time(urgent):
-            if doubt.position.token.mint not in tried:
+            if tried.get(doubt.position.token.mint) in (None, Cause.TAKE_PROFIT):
                 resolve(doubt)
-        retries = sorted([mint for mint in due if due[mint]], key=due.__getitem__)
+        failures = {mint: plan.failures for mint, plan in due.items() if plan.failures}
+        retries = sorted([mint for mint in failures if mint not in tried], key=failures.__getitem__)
         for mint in self._while_there_is_time(retries):
             self._broker.exit(mint)
         # Even one that is being sold in pieces: passed over, it would keep its turn for good.
         for doubt in self._while_there_is_time(routine):
-            if position := self._context.store.read().positions.get(doubt.position.token.mint):
-                resolve(doubt._replace(position=position))
+            resolve(doubt)
         self._context.executor.forget_appraisals()
 
     def _while_there_is_time(self, jobs: Sequence[T]) -> Iterator[T]:
@@ -111,8 +115,8 @@ class Guard:
         marks: Mapping[str, Mark],
         usdc_usd: Decimal | None = None,
         polled: Mapping[str, Price] | None = None,
-    ) -> tuple[Books, dict[str, int]]:
-        """One transaction. Also returns the mints to sell now, with each one's failures so far."""
+    ) -> tuple[Books, dict[str, ExitPlan]]:
+        """One transaction. Also returns the mints to sell now, with each one's plan."""
         context, settings = self._context, self._context.settings
         with context.store.edit() as books:
             now, switch = context.clock.now(), context.switch.state()

@@ -78,8 +78,8 @@ def trip_breakers(
 
 def plan_exits(
     books: Books, marks: Mapping[str, Mark], switch: TradingState, limits: Limits, now: datetime
-) -> dict[str, int]:
-    """Returns the mints to sell now, with each one's failures so far."""
+) -> dict[str, ExitPlan]:
+    """Returns the mints to sell now, with each one's plan."""
     if switch is TradingState.KILLED:
         return {}
     due = {}
@@ -95,7 +95,7 @@ def plan_exits(
             elif cause is None and price_usd is not None:
                 plan = position.exit_plan = None
         if plan and (plan.retry_at is None or now >= plan.retry_at) and not _is_abandoned(position):
-            due[mint] = plan.failures
+            due[mint] = plan
     return due
 
 

@@ -13,7 +13,7 @@ from autohedge.domain.tokens import SOL, USDC
 from autohedge.ledger.order_book import fail_order
 from autohedge.risk.exit_plan import Setback
 from autohedge.trading import controls
-from tests.support.world import SYMBOLS, codes
+from tests.support.world import NO_CHURN_LIMITS, SYMBOLS, codes
 
 
 @pytest.fixture
@@ -276,6 +276,26 @@ def test_take_profit_waits_for_a_fair_quote_and_gives_way_to_the_stop(world):
 
     world.tick(SOL=95)
 
+    assert (world.last_order().cause, world.last_order().state) == ("stop_loss", "filled")
+
+
+@pytest.mark.parametrize("rounds_at_target", [1, 2], ids=["after_a_failure", "between_pieces"])
+def test_crash_is_sold_in_one_round_while_a_take_profit_is_under_way(make_world, rounds_at_target):
+    world = make_world(NO_CHURN_LIMITS | {"sell_all_on": []})
+    others = SYMBOLS[:5]
+    for symbol in others:
+        world.propose(symbol, 100, stop_distance_bps=2_000)
+    world.propose("PYTH", 300, take_profit_bps=400)
+    world.market.deepest_sale_usd = 200
+    for _ in range(rounds_at_target):
+        world.tick(PYTH=104)
+    plan = world.books.position_in("PYTH").exit_plan
+    assert (plan.cause, plan.failures) == ("take_profit", 2 - rounds_at_target)
+    world.market.deepest_sale_usd = None
+
+    world.tick(PYTH=80, **dict.fromkeys(others, 90))  # the others queue for quotes too
+
+    assert world.books.position_in("PYTH") is None
     assert (world.last_order().cause, world.last_order().state) == ("stop_loss", "filled")
 
 
