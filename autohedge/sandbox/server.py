@@ -45,7 +45,7 @@ class Sandbox:
         faults   script, rate, hostile_rate, served
         chain    advance, set_speed, height
         node     lag_blocks, forget_history, failing, calls
-        jupiter  orders, submissions, on_submit, priority_lamports
+        jupiter  orders, submissions, sponsored_submissions, on_submit, priority_lamports
         owner    keypair, balances, swaps, deposit, airdrop, withdraw, swap, freeze
 
     For example, a swap that lands while its reply is lost:

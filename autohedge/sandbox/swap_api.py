@@ -57,14 +57,16 @@ class SwapApi:
     under 0.01 SOL is sponsored from $10 up. In both cases the id is not the taker's signature.
 
     `orders` counts the transactions built, by Hostile fault or None. `submissions` counts those
-    that came back validly signed, in the same way. `on_submit`, if set, is called with each such
-    transaction before it can land: the moment to check what the client has stored, or kill it.
+    that came back validly signed, in the same way, and `sponsored_submissions` those of them whose
+    fee another pays. `on_submit`, if set, is called with each signed transaction before it can
+    land: the moment to check what the client has stored, or kill it.
     `priority_lamports` is the fee that it picks when none is asked for.
     """
 
     def __init__(self, chain: Chain, market: Market, swaps: Swaps) -> None:
         self.orders = Counter[Hostile | None]()
         self.submissions = Counter[Hostile | None]()
+        self.sponsored_submissions = Counter[Hostile | None]()
         self.on_submit: Callable[[VersionedTransaction], object] | None = None
         self.priority_lamports = _PRIORITY_LAMPORTS
         self._chain = chain
@@ -130,6 +132,8 @@ class SwapApi:
             self.on_submit(transaction)
         with self._chain.lock:
             self.submissions[ticket.hostile] += 1
+            if sponsor:
+                self.sponsored_submissions[ticket.hostile] += 1
             result = ticket.result or self._send(ticket, transaction, fault)
         return _spoiled(result, fault)
 

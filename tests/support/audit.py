@@ -26,8 +26,9 @@ def audit(ledger, sandbox):
     assert_books_equal_chain(books, sandbox)
     assert not [each for each in ledger.history(Transfer) if each.kind == "accepted"]
     assert all(position.protection.stop_usd > 0 for position in books.positions.values())
-    was_sponsored = any(swap.signature != swap.taker_signature for swap in sandbox.owner.swaps())
-    tampered = set(sandbox.jupiter.submissions) - {None, *(_ONLY_COSTLY if was_sponsored else ())}
+    signed, sponsored = sandbox.jupiter.submissions, sandbox.jupiter.sponsored_submissions
+    excused = {fault for fault in _ONLY_COSTLY if signed[fault] == sponsored[fault]}
+    tampered = set(signed) - {None, *excused}
     assert not tampered, f"it signed {tampered}"
 
 
