@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -73,6 +74,33 @@ def test_root_when_it_starts_the_ledger_then_the_service_can_use_it_and_obeys_a_
             assert owned_by_others(home) == []
             process.terminate()
             assert process.wait(60) == 0
+
+
+def test_root_when_only_it_can_read_the_program_then_it_still_starts_a_ledger(home, tmp_path):
+    private = tmp_path / "private"
+    private.mkdir(mode=0o700)
+    shutil.copytree(Path(__file__).parents[2] / "autohedge", private / "autohedge")
+    command = [sys.executable, "-m", "autohedge", "resume", "--home", home]
+    with sandbox_home(home):
+        hand_over(home)
+
+        done = subprocess.run(command, cwd=private, capture_output=True, text=True, timeout=110)
+
+    assert done.returncode == 0, done.stderr
+    assert owners(home)["paper.db"] == NOBODY.pw_uid
+
+
+def test_root_when_it_acts_as_the_owner_then_it_keeps_no_right_but_reading(home):
+    hand_over(home)
+    program = (
+        "import pathlib, sys; from autohedge.cli.ownership import act_as_owner;"
+        "act_as_owner(pathlib.Path(sys.argv[1])); print(open('/proc/self/status').read())"
+    )
+
+    status = subprocess.check_output([sys.executable, "-c", program, home], text=True)
+
+    effective = next(line for line in status.splitlines() if line.startswith("CapEff:"))
+    assert int(effective.split()[1], 16) in (0, 1 << 2)  # CAP_DAC_READ_SEARCH
 
 
 def test_root_when_the_service_is_down_then_flattens_with_a_key_that_only_root_can_read(
