@@ -6,6 +6,7 @@ from pathlib import Path
 
 _PR_SET_KEEPCAPS = 8
 _PR_SET_SECUREBITS = 28
+_PR_SET_NO_NEW_PRIVS = 38
 _SECBIT_NO_SETUID_FIXUP = 1 << 2
 _CAPABILITY_VERSION = 0x20080522
 _READ_ANY_FILE = 1 << 2  # CAP_DAC_READ_SEARCH
@@ -30,12 +31,14 @@ def act_as_owner(folder: Path) -> None:
     os.setgid(owner.st_gid)
     os.setuid(owner.st_uid)
 
-    def keep_only(rights: int) -> None:
-        # A container's root may lack them. Then this fails, and the owner's rights remain.
-        libc.capset((c_uint32 * 2)(_CAPABILITY_VERSION), (c_uint32 * 6)(rights, rights))
+    def keep_only(rights: int) -> bool:
+        """Fails, and changes nothing, for a right that root lacked, as in a container."""
+        header, sets = (c_uint32 * 2)(_CAPABILITY_VERSION), (c_uint32 * 6)(rights, rights)
+        return bool(libc.capset(header, sets) == 0)
 
     # Alembic looks for its migrations with access(), which ignores capabilities without this bit.
-    # Set before setuid, the bit would leave root all its rights wherever keep_only fails.
-    keep_only(_READ_ANY_FILE | _SET_SECUREBITS)
-    libc.prctl(_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP, 0, 0, 0)
-    keep_only(_READ_ANY_FILE)
+    if keep_only(_READ_ANY_FILE | _SET_SECUREBITS):
+        libc.prctl(_PR_SET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP, 0, 0, 0)
+    if not keep_only(_READ_ANY_FILE):
+        keep_only(0)
+    libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)  # children inherit the bit: no setuid programs

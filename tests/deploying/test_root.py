@@ -90,17 +90,21 @@ def test_root_when_only_it_can_read_the_program_then_it_still_starts_a_ledger(ho
     assert owners(home)["paper.db"] == NOBODY.pw_uid
 
 
-def test_root_when_it_acts_as_the_owner_then_it_keeps_no_right_but_reading(home):
+@pytest.mark.parametrize("lacking", [None, "dac_read_search", "setpcap"])
+def test_root_when_it_acts_as_the_owner_then_it_keeps_no_right_but_reading(home, lacking):
     hand_over(home)
+    limits = ["setpriv", f"--bounding-set=-{lacking}"] if lacking else []
     program = (
         "import pathlib, sys; from autohedge.cli.ownership import act_as_owner;"
         "act_as_owner(pathlib.Path(sys.argv[1])); print(open('/proc/self/status').read())"
     )
 
-    status = subprocess.check_output([sys.executable, "-c", program, home], text=True)
+    status = subprocess.check_output([*limits, sys.executable, "-c", program, home], text=True)
 
-    effective = next(line for line in status.splitlines() if line.startswith("CapEff:"))
-    assert int(effective.split()[1], 16) in (0, 1 << 2)  # CAP_DAC_READ_SEARCH
+    fields = dict(line.split(":", 1) for line in status.splitlines() if line)
+    read_any_file = 1 << 2
+    assert (int(fields["CapEff"], 16) | int(fields["CapPrm"], 16)) & ~read_any_file == 0
+    assert int(fields["NoNewPrivs"]) == 1
 
 
 def test_root_when_the_service_is_down_then_flattens_with_a_key_that_only_root_can_read(
